@@ -10,6 +10,10 @@ from cljax.errors import InputError
 COMMANDS = {
     "remasc": "run the replay benchmark",
     "rami": "run the deepfake benchmark",
+    "run": "run methods on your own recordings",
+    "score": "score recordings with a trained detector",
+    "update": "teach a trained detector one new task",
+    "export": "write a detector as a self-contained artefact",
     "study": "run a study of the RF-Prompt paper, to its table or figure",
     "methods": "list the continual-learning methods",
     "simulate": "write a simulated corpus",
