@@ -3,9 +3,9 @@
 import io
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import soundfile
@@ -35,6 +35,8 @@ class Preprocessing:
         pad: Fill a short clip with zeros, or repeat it end to end.
         normalise: Divide by the peak, or scale to zero mean and unit variance. Either is
             taken over all microphones together, which keeps their level differences.
+        fit_channels: Take any channel count: keep the first `microphones`, and add silent
+            channels after a recording that has fewer.
     """
 
     sample_rate_hz: int = 16_000
@@ -42,12 +44,20 @@ class Preprocessing:
     microphones: int | None = None
     pad: Literal["zero", "repeat"] = "zero"
     normalise: Literal["peak", "standard"] = "peak"
+    fit_channels: bool = False
 
     def __post_init__(self) -> None:
         if self.sample_rate_hz < 1 or self.samples < 2 or self.shape[0] < 1:
             raise InputError(f"{self}: give a positive rate and microphone count, and 2+ samples.")
         if self.pad not in ("zero", "repeat") or self.normalise not in ("peak", "standard"):
             raise InputError(f"{self}: pad is zero or repeat, and normalise is peak or standard.")
+
+    def describe(self) -> dict[str, Any]:
+        """The constructor's arguments, for fingerprints. `fit_channels` counts only when set."""
+        settings = asdict(self)
+        if not self.fit_channels:
+            del settings["fit_channels"]
+        return settings
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -91,10 +101,11 @@ def prepare(
     if waveforms.ndim < 2 or 0 in waveforms.shape[-2:]:
         raise AudioError(name, "no samples", f"shape {waveforms.shape}, not [microphone, sample]")
     channels = waveforms.shape[-2]
-    if preprocessing.microphones not in (None, channels):
+    if preprocessing.microphones not in (None, channels) and not preprocessing.fit_channels:
         detail = f"{channels}, expected {preprocessing.microphones}"
         raise AudioError(name, "wrong channel count", detail)
-    clips = waveforms[..., : preprocessing.samples].astype(np.float64, order="C")
+    kept = waveforms[..., : preprocessing.microphones, : preprocessing.samples]
+    clips = kept.astype(np.float64, order="C")
     if not np.isfinite(clips).all():
         raise AudioError(name, "non-finite samples", "NaN or infinity")
     if preprocessing.microphones is None:
@@ -112,7 +123,9 @@ def prepare(
     else:
         clips -= clips.mean(axis=clip_axes, keepdims=True)
         clips /= np.sqrt(clips.var(axis=clip_axes, ddof=1, keepdims=True) + VARIANCE_FLOOR)
-    return clips.astype(np.float32)
+    prepared = np.zeros((*clips.shape[:-2], *preprocessing.shape), np.float32)
+    prepared[..., : clips.shape[-2], :] = clips
+    return prepared
 
 
 def read_recording(

@@ -1,6 +1,5 @@
 """Arrays that are computed once and kept on disk, decoded audio first among them."""
 
-import dataclasses
 import errno
 import hashlib
 import itertools
@@ -179,7 +178,7 @@ def _decode_once(
     if split_problems(corpus):
         check_corpus(corpus, preprocessing, on_progress)
     table = corpus.table
-    settings = dataclasses.asdict(preprocessing)
+    settings = preprocessing.describe()
 
     def build(folder: Path) -> None:
         digests = []

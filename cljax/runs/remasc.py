@@ -74,7 +74,7 @@ class Remasc:
             "selection": self._selection,
             "task_titles": {task: ENVIRONMENTS.get(task, task) for task in self.corpus.tasks},
             "settings": {
-                "preprocessing": dataclasses.asdict(self.preprocessing),
+                "preprocessing": self.preprocessing.describe(),
                 "model": dataclasses.asdict(self.sizes),
                 "precision": self.compute.precision,
             },

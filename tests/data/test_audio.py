@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import soundfile
@@ -77,6 +79,19 @@ def test_wav_of_undeclared_length_is_not_called_truncated(tmp_path):
     content[4:8] = content[40:44] = b"\xff" * 4
     path.write_bytes(content)
     np.testing.assert_array_equal(decode(path, STEREO), expected)
+
+
+@given(st.integers(1, 7), st.integers(1, 7), st.sampled_from(["peak", "standard"]))
+def test_fitting_keeps_the_first_channels_and_adds_silent_ones(channels, microphones, normalise):
+    batch = np.random.default_rng(channels).normal(size=(2, channels, 5))
+    shared = min(channels, microphones)
+    strict = Preprocessing(samples=6, microphones=shared, normalise=normalise)
+    fitting = dataclasses.replace(strict, microphones=microphones, fit_channels=True)
+    fitted = prepare(batch, fitting)
+    assert fitted.shape == (2, microphones, 6)
+    np.testing.assert_array_equal(fitted[:, :shared], prepare(batch[:, :shared], strict))
+    assert not fitted[:, shared:].any()
+    assert [Preprocessing(**p.describe()) for p in (strict, fitting)] == [strict, fitting]
 
 
 def test_unknown_settings_are_refused():
