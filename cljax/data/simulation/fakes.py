@@ -19,7 +19,7 @@ from cljax.data.rami.pool import write_pool
 from cljax.data.rami.sampling import apportion
 from cljax.data.simulation.acoustics import at_level, low_noise
 from cljax.data.simulation.equipment import Response
-from cljax.data.simulation.families import FAMILIES, RATE_HZ
+from cljax.data.simulation.families import COARSE, FAMILIES, FINE, RATE_HZ
 from cljax.data.simulation.settings import LIMITS, MIN_TALKERS, out_of_range
 from cljax.data.simulation.speech import check_speech, find_talkers, speech_excerpt
 from cljax.data.simulation.voice import synthetic_voice
@@ -67,6 +67,7 @@ class FakeSettings:
         eval_utterances: The same for eval.
         talkers: How many talkers the splits share out, if `speech` has that many.
         clip_seconds: The length of every clip.
+        subtle: Fakes that keep more of the speech, and are harder to tell from it.
     """
 
     speech: Path | None = None
@@ -76,6 +77,7 @@ class FakeSettings:
     eval_utterances: int = 48
     talkers: int = 72
     clip_seconds: float = 1.0
+    subtle: bool = False
 
     def __post_init__(self) -> None:
         odd = [
@@ -162,12 +164,13 @@ def _rows(settings: FakeSettings, talkers: int) -> pd.DataFrame:
 
 
 def _clip(
-    talker: Talker, family: str, domain: Domain, samples: int, rng: np.random.Generator
+    talker: Talker, family: str, domain: Domain, settings: FakeSettings, rng: np.random.Generator
 ) -> np.ndarray:
+    samples = round(settings.clip_seconds * RATE_HZ)
     seconds = (samples + rng.integers(*LEAD_IN_SAMPLES)) / RATE_HZ
     sound = talker(int(rng.integers(2**62)), seconds, RATE_HZ).astype(float)
     if family:
-        sound = FAMILIES[family](sound, rng)
+        sound = FAMILIES[family](sound, rng, FINE if settings.subtle else COARSE)
     if domain.reverberation_seconds:
         decay = np.logspace(0, -3, round(domain.reverberation_seconds * RATE_HZ))
         tail = rng.standard_normal(len(decay)) * decay
@@ -182,12 +185,11 @@ def _clip(
 def _write_corpus(settings: FakeSettings, folder: Path, on_progress: Progress | None) -> None:
     talkers = _talkers(settings)
     rows = _rows(settings, len(talkers))
-    samples = round(settings.clip_seconds * RATE_HZ)
     (folder / "audio").mkdir()
     # In the order of the talkers, which reuses their decoded speech.
     for done, row in enumerate(rows.sort_values("speaker").itertuples(), start=1):
         rng = np.random.default_rng([settings.seed, 1, row.Index])
-        clip = _clip(talkers[row.speaker], row.generator, DOMAINS[row.dataset], samples, rng)
+        clip = _clip(talkers[row.speaker], row.generator, DOMAINS[row.dataset], settings, rng)
         write_wav(folder / "audio" / f"{row.utt_id}.wav", clip, RATE_HZ)
         if on_progress:
             on_progress(done, len(rows))

@@ -5,6 +5,7 @@ They stand in for RAMI's four mechanisms, loosely and with far cruder artefacts.
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -16,16 +17,28 @@ HOP, FRAME = 256, 512
 # A sine window overlap-adds to one when it is applied twice, for the STFT and the MDCT alike.
 WINDOW = np.sin(np.pi * (np.arange(FRAME) + 0.5) / FRAME)
 PITCH_RANGE_HZ = (80, 260)
-PREDICTOR_ORDER = 8
-MEL_BANDS, GRIFFIN_LIM_ITERATIONS = 20, 4
-KEPT_COEFFICIENTS = 10
-UNIT_SAMPLES, UNIT_COUNT = 320, 4
+UNIT_SAMPLES = 320
 TINY = 1e-12
 
 Waveform = Float[np.ndarray, " sample"]
 
 
-def pulse_vocoder(speech: Waveform, rng: np.random.Generator) -> Waveform:
+class Fidelity(NamedTuple):
+    """How much of the speech each family keeps. More makes the fakes harder to tell."""
+
+    predictor_order: int
+    mel_bands: int
+    phase_iterations: int
+    kept_coefficients: int
+    unit_count: int
+
+
+COARSE, FINE = Fidelity(8, 20, 4, 10, 4), Fidelity(16, 80, 32, 48, 32)
+
+
+def pulse_vocoder(
+    speech: Waveform, rng: np.random.Generator, fidelity: Fidelity = COARSE
+) -> Waveform:
     """Linear prediction, excited throughout by pulses at one pitch."""
     power = np.abs(_stft(speech)) ** 2
     lags = np.fft.irfft(power)
@@ -35,46 +48,52 @@ def pulse_vocoder(speech: Waveform, rng: np.random.Generator) -> Waveform:
     lags[:, 0] = lags[:, 0] * (1 + 1e-6) + TINY
     predictors = [
         np.append(1, -linalg.solve_toeplitz(lag[:-1], lag[1:]))
-        for lag in lags[:, : PREDICTOR_ORDER + 1]
+        for lag in lags[:, : fidelity.predictor_order + 1]
     ]
     spectra = _stft(pulses - pulses.mean()) / np.fft.rfft(predictors, FRAME)
     gains = np.sqrt(power.sum(axis=1) / ((np.abs(spectra) ** 2).sum(axis=1) + TINY))
     return _inverse_stft(spectra * gains[:, None], len(speech))
 
 
-def griffin_lim(speech: Waveform, rng: np.random.Generator) -> Waveform:
+def griffin_lim(
+    speech: Waveform, rng: np.random.Generator, fidelity: Fidelity = COARSE
+) -> Waveform:
     """A coarse mel spectrogram, with phases estimated by Griffin and Lim's iteration."""
-    filters = _mel_filters()
+    filters = _mel_filters(fidelity.mel_bands)
     bands = np.abs(_stft(speech)) ** 2 @ (filters / filters.sum(axis=0))
     magnitudes = np.sqrt(bands @ filters.T)
     waveform = rng.standard_normal(len(speech))
-    for _ in range(GRIFFIN_LIM_ITERATIONS):
+    for _ in range(fidelity.phase_iterations):
         spectra = _stft(waveform)
         waveform = _inverse_stft(magnitudes * spectra / (np.abs(spectra) + TINY), len(speech))
     return waveform
 
 
-def transform_codec(speech: Waveform, rng: np.random.Generator) -> Waveform:
+def transform_codec(
+    speech: Waveform, rng: np.random.Generator, fidelity: Fidelity = COARSE
+) -> Waveform:
     """An MDCT codec that keeps only the largest coefficients of each frame."""
     basis = _mdct_basis()
     coefficients = _frames(speech) @ basis
     sizes = np.abs(coefficients)
-    threshold = np.sort(sizes, axis=1)[:, [-KEPT_COEFFICIENTS]]
+    threshold = np.sort(sizes, axis=1)[:, [-fidelity.kept_coefficients]]
     return _overlap_add(np.where(sizes >= threshold, coefficients, 0) @ basis.T, len(speech))
 
 
-def unit_resynthesis(speech: Waveform, rng: np.random.Generator) -> Waveform:
+def unit_resynthesis(
+    speech: Waveform, rng: np.random.Generator, fidelity: Fidelity = COARSE
+) -> Waveform:
     """Each 20 ms becomes the nearest of a few stored units, at its own loudness."""
     pieces = np.pad(speech, (0, -len(speech) % UNIT_SAMPLES)).reshape(-1, UNIT_SAMPLES)
     loudness = np.linalg.norm(pieces, axis=1) + TINY
     shapes = pieces / loudness[:, None]
-    units = rng.choice(len(pieces), UNIT_COUNT, p=loudness / loudness.sum())
+    units = rng.choice(len(pieces), fidelity.unit_count, p=loudness / loudness.sum())
     spectra = np.abs(np.fft.rfft(shapes))
     tokens = (spectra @ spectra[units].T).argmax(axis=1)
     return (shapes[units[tokens]] * loudness[:, None]).ravel()[: len(speech)]
 
 
-FAMILIES: dict[str, Callable[[Waveform, np.random.Generator], Waveform]] = {
+FAMILIES: dict[str, Callable[[Waveform, np.random.Generator, Fidelity], Waveform]] = {
     family.__name__: family
     for family in (pulse_vocoder, griffin_lim, transform_codec, unit_resynthesis)
 }
@@ -99,10 +118,10 @@ def _inverse_stft(spectra: np.ndarray, samples: int) -> np.ndarray:
 
 
 @functools.cache
-def _mel_filters() -> Float[np.ndarray, "frequency band"]:
+def _mel_filters(bands: int) -> Float[np.ndarray, "frequency band"]:
     mels = np.log1p(np.fft.rfftfreq(FRAME, 1 / RATE_HZ) / 700)
-    centres = np.linspace(0, mels[-1], MEL_BANDS)
-    return np.stack([np.interp(mels, centres, peak) for peak in np.eye(MEL_BANDS)], axis=1)
+    centres = np.linspace(0, mels[-1], bands)
+    return np.stack([np.interp(mels, centres, peak) for peak in np.eye(bands)], axis=1)
 
 
 @functools.cache
