@@ -5,11 +5,13 @@ from collections.abc import Collection, Sequence
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from cljax.models import aasist
 from cljax.models.aasist import Aasist, AasistSizes
 from cljax.models.backbones import BackboneConfig, PrefixSegment, Weights, embed, encode, front_end
+from cljax.models.backbones.encoder import Encoded
 from cljax.models.backbones.frozen import normalise
 from cljax.models.compute import Compute
 from cljax.models.output import Output
@@ -18,6 +20,7 @@ from cljax.models.prompts import unit
 Inputs = dict[str, Array]
 """Any of `frozen_inputs`' results for a batch."""
 HEAD_ONLY = ("encoded",)
+MAX_POOLED_DEPTHS = 5
 
 
 def frozen_inputs(
@@ -31,15 +34,37 @@ def frozen_inputs(
     Args:
         names: Which to return. `features` is the feature projection's output and `query` its unit
             time mean; `embedded` enters the first layer; `encoded` leaves the last one when there
-            are no prompts, and `summary` is its time mean.
+            are no prompts, and `summary` is its time mean; `pooled` holds `layer_statistics`.
     """
     features = front_end(config, weights, waveforms)
     found = {"features": features, "query": unit(features.mean(1))}
     found["embedded"] = embed(config, weights, features)
-    if {"encoded", "summary"} & set(names):
-        found["encoded"] = encode(config, weights, found["embedded"]).hidden
-        found["summary"] = found["encoded"].mean(1)
+    if {"encoded", "summary", "pooled"} & set(names):
+        encoded = encode(config, weights, found["embedded"])
+        found["encoded"], found["summary"] = encoded.hidden, encoded.hidden.mean(1)
+        found["pooled"] = layer_statistics(found["embedded"], encoded)
     return {name: found[name] for name in names}
+
+
+def pooled_depths(layers: int) -> np.ndarray:
+    """Evenly spaced depths, from the first layer's input (0) to the last layer's output."""
+    return np.unique(np.linspace(0, layers, MAX_POOLED_DEPTHS).round().astype(int))
+
+
+def layer_statistics(
+    embedded: Float[Array, "batch frame width"], encoded: Encoded
+) -> Float[Array, "batch statistic"]:
+    """The mean and the log deviation over time of each channel, at several depths.
+
+    Each depth is divided by its own level, since levels differ a thousandfold in some backbones.
+    """
+    depths = pooled_depths(len(encoded.layer_means))
+    means = jnp.concatenate([embedded.mean(1)[None], encoded.layer_means])[depths]
+    deviations = jnp.concatenate([embedded.std(1)[None], encoded.layer_deviations])[depths]
+    deviations += 1e-6
+    level = deviations.mean(2, keepdims=True)
+    statistics = jnp.concatenate([means / level, jnp.log(deviations / level)], 2)
+    return statistics.swapaxes(0, 1).reshape(len(embedded), -1)
 
 
 class SpeechDetector(nn.Module):

@@ -85,6 +85,8 @@ def requested_courses(config: Config) -> list[Course]:
     for asked in config["requests"]:
         orderings = [tuple(ordering.split("-")) for ordering in asked["orderings"]]
         for name in asked["methods"]:
-            keys = (config["method_definitions"][name][part] for part in ("key", "first_task"))
-            found.update(dict.fromkeys(courses(name, *keys, orderings, asked["seeds"])))  # type: ignore[call-arg]
+            method = config["method_definitions"][name]
+            base = (method["base"], method["base_first_task"]) if method.get("base") else None
+            keys = method["key"], method["first_task"]
+            found.update(dict.fromkeys(courses(name, *keys, orderings, asked["seeds"], base)))
     return list(found)

@@ -16,7 +16,7 @@ from cljax.files import PARTIAL_SUFFIX, atomic
 from cljax.runs.config import Config, describe_request, extend, requested_courses
 from cljax.runs.dev_scores import score_on_dev, swept_with
 from cljax.runs.layout import RunPaths
-from cljax.runs.results import CONFIG_FILE, read_config
+from cljax.runs.results import CONFIG_FILE, UTTERANCES_FILE, read_config, to_csv
 from cljax.runs.store import RunStore, writing_to
 from cljax.runs.tables import write_tables
 from cljax.strategies.registry import REFERENCES
@@ -70,7 +70,7 @@ class Experiment:
 
     Attributes:
         methods: A list such as `naive,tsb+ewc,gpm(share=0.9|0.97)`.
-        orderings: `all`, or a list such as `1-2-3-4,4-3-2-1`. Empty is the tasks' own order.
+        orderings: `all`, `random:N` or a list such as `1-2-3,3-2-1`. Empty is the tasks' order.
         seeds: Seeds 0 up to this number are run.
         references: Also train the single-task and joint models.
     """
@@ -179,6 +179,10 @@ def run_experiment(
         if hosts.rank == 0:
             with writing_to(folder), atomic(folder / CONFIG_FILE) as scratch:
                 scratch.write_text(json.dumps(config, indent=1))
+            with writing_to(folder), atomic(folder / UTTERANCES_FILE) as scratch:
+                tested = problem.table.iloc[problem.rows("test")]
+                described = tested.drop(columns="path", errors="ignore")
+                scratch.write_text(to_csv(described), encoding="utf-8")
         if len(planned.request["orderings"]) == 1:
             keeping = dataclasses.replace(keeping, all_notes=True)
         store = RunStore(folder, problem.table.iloc[problem.rows("test")])

@@ -24,14 +24,13 @@ from cljax.data.cache import (
 from cljax.errors import InputError
 from cljax.files import cache_folder, discard
 from cljax.models.backbones import Backbone, BackboneConfig
-from cljax.models.speech import HEAD_ONLY, frozen_inputs
+from cljax.models.speech import HEAD_ONLY, frozen_inputs, pooled_depths
 from cljax.train.devices import compiler_options, tree_bytes
 from cljax.train.problem import Rows
 
 # Part of the key: raise it when the inputs change, so that older caches are not read.
 FEATURE_FORMAT_VERSION = 1
 SPARE_DISK_BYTES = 2e9
-VECTORS = ("query", "summary")
 # Inputs that come from one pass are stored together.
 _TOGETHER = {"embedded": ("embedded", "query"), "query": ("embedded", "query")}
 
@@ -60,9 +59,11 @@ class BlankFeatures:
 
     def row(self, names: tuple[str, ...]) -> dict[str, jax.ShapeDtypeStruct]:
         width, frames = self.config.width, self.config.frames(self.preprocessing.samples)
-        vector = jax.ShapeDtypeStruct((width,), np.float32)
+        pooled = 2 * width * len(pooled_depths(self.config.layers))
+        sizes = {"query": width, "summary": width, "pooled": pooled}
+        vectors = {name: jax.ShapeDtypeStruct((size,), np.float32) for name, size in sizes.items()}
         sequence = jax.ShapeDtypeStruct((frames, width), self.caching.precision)
-        return {name: vector if name in VECTORS else sequence for name in names or HEAD_ONLY}
+        return {name: vectors.get(name, sequence) for name in names or HEAD_ONLY}
 
     def read(self, rows: Rows, names: tuple[str, ...]) -> dict[str, np.ndarray]:
         return {n: np.zeros((len(rows), *x.shape), x.dtype) for n, x in self.row(names).items()}

@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 CONFIG_FILE, RESULTS_FILE = "config.json", "results.csv"
 FAILURES_FILE, GROUPS_FILE = "failures.csv", "groups.csv"
 DEV_RESULTS_FILE = "dev_results.csv"
+UTTERANCES_FILE = "utterances.csv"
 RESULT_COLUMNS = ("method", "ordering", "seed", "step", "task", "eer")
 FAILURE_COLUMNS = ("method", "prefix", "seed", "cause")
 

@@ -15,6 +15,7 @@ import pandas as pd
 from cljax.errors import InputError
 from cljax.files import atomic, discard, remove
 from cljax.metrics.detection import eer
+from cljax.metrics.threshold import summarise, threshold
 from cljax.models.output import bonafide_score
 from cljax.optim.paths import Tree
 from cljax.runs.checkpoint import load_tree, save_tree
@@ -118,7 +119,9 @@ class RunStore:
     def failed(self, node: Node) -> bool:
         return self.finished(node) and "failure" in (read_outcome(self._paths, node) or {})
 
-    def save_result(self, node: Node, trained: Trained, test: Scored) -> None:
+    def save_result(
+        self, node: Node, trained: Trained, test: Scored, dev: Scored | None, earlier: list[Node]
+    ) -> None:
         state = {name: tree for name, tree in trained.state._asdict().items() if name != "notes"}
         best_epoch = trained.best_epoch
 
@@ -131,9 +134,18 @@ class RunStore:
             }
             groups = _eers_by(scores, scores[GROUP_COLUMN]) if GROUP_COLUMN in scores else {}
             figures = {"best_epoch": best_epoch, "eers": eers, "group_eers": groups}
+            figures |= self._operating_point(dev, earlier) if dev else {}
             return figures | {"routing": _mean_routing(scores)}
 
         self._conclude(node, trained.history, write, state)
+
+    def _operating_point(self, dev: Scored, earlier: list[Node]) -> dict[str, Any]:
+        """The task's dev summary, and the threshold of all tasks so far."""
+        own = summarise(bonafide_score(dev.logits), dev.labels)
+        summaries = [(read_outcome(self._paths, n) or {}).get("dev_summary") for n in earlier]
+        known = [summary for summary in summaries if summary]
+        whole = {"threshold": threshold([*known, own])} if len(known) == len(earlier) else {}
+        return {"dev_summary": own} | whole
 
     def save_failure(self, node: Node, history: History, cause: str) -> None:
         self._conclude(node, history, lambda _: {"failure": cause})
@@ -166,6 +178,10 @@ class RunStore:
     def load_state(self, node: Node) -> State:
         self._settled(self._paths.result(node))
         return read_state(self._paths, node)
+
+    def load_trained(self, node: Node) -> Trained:
+        state, outcome = self.load_state(node), read_outcome(self._paths, node) or {}
+        return Trained(state, outcome["best_epoch"], outcome["history"])
 
     def save_snapshot(self, node: Node, snapshot: Snapshot) -> None:
         folder = self._paths.snapshots(node)

@@ -104,6 +104,14 @@ class Task(Protocol):
         """How many tasks came before."""
 
     @property
+    def seed(self) -> int:
+        """The run's seed, which is the same in all its tasks."""
+
+    @property
+    def dev(self) -> "Task":
+        """The same view of the task's dev set; of its training set if the corpus has none."""
+
+    @property
     def labels(self) -> Int[np.ndarray, " utterance"]:
         """In the corpus's order."""
 
@@ -127,6 +135,9 @@ class Task(Protocol):
 
     def shared(self, state: State) -> tuple[str, ...]:
         """The paths of the parameters that train and pass from task to task."""
+
+    def trains(self, path: str) -> bool:
+        """Whether a parameter, or a batch statistic, may change in this task."""
 
     def total(self, measure: Measure, state: State, *, whole_batches: bool = False) -> Tree:
         """The sum of a measurement over shuffled batches.
@@ -162,6 +173,11 @@ class Strategy:
     """Settings without effect on the first task, which is then trained once for all values."""
     bulky_notes: ClassVar[bool] = False
     """Whether a sweep should delete its notes once no training waits for them."""
+    closed_form: ClassVar[bool] = False
+    """Whether it takes no part in training, and only has `finish_task` and inference. It gets the
+    weights that the methods combined with it, or plain fine-tuning, train once for all."""
+    uses_weights: ClassVar[bool] = True
+    """False for a closed-form method that needs no training at all."""
 
     @property
     def takes_notes(self) -> bool:

@@ -12,8 +12,10 @@ from cljax.train.plan import Node
 from cljax.train.problem import Problem
 from cljax.train.step import Lane
 from cljax.train.store import Store
+from cljax.train.task import Trained
 
 FEEDS_KEPT = 4
+NOTHING = State({}, {}, {}, {}, {})
 
 
 def ancestry(node: Node) -> list[Node]:
@@ -57,7 +59,7 @@ class Lineage:
 
     def task(self, node: Node) -> LiveTask:
         """The node's task, as its strategy sees it."""
-        method = self._methods[node.method]
+        method, has_dev = self._methods[node.method], self._problem.selection == "dev"
         return LiveTask(
             node.prefix[-1],
             len(node.prefix) - 1,
@@ -66,13 +68,28 @@ class Lineage:
             method.training,
             self._problem.network,
             self._feeds.of(method, "train", node.tasks),
-            self._untrained(node.seed),
+            self._untrained(node.seed) if method.base or not method.fitted else NOTHING,
+            functools.partial(self._feeds.of, method, "dev", node.tasks) if has_dev else None,
         )
 
     def stored_as(self, node: Node) -> Node:
         """The node that holds this one's weights: a first task may be another method's."""
-        first = self._methods[node.method].first
-        return node._replace(method=first.key) if first and len(node.prefix) == 1 else node
+        return node._replace(method=self._methods[node.method].key_at(len(node.prefix)))
+
+    def borrowed(self, node: Node) -> Node | None:
+        """The training that a closed-form method's node is fitted on."""
+        base = self._methods[node.method].base
+        return self.stored_as(node._replace(method=base.key)) if base else None
+
+    def fit(self, node: Node) -> Trained:
+        """A closed-form method's node: the borrowed weights, and its memory after this task."""
+        borrowed, fitted = self.borrowed(node), self._methods[node.method].fitted
+        assert fitted is not None
+        trained = self._store.load_trained(borrowed) if borrowed else Trained(NOTHING, 0, [])
+        state = trained.state
+        for parent in ancestry(node)[-1:]:
+            state = state._replace(memory=self._store.load_state(parent).memory | state.memory)
+        return trained._replace(state=fitted.finish_task(state, self.task(node)))
 
     def lane(self, node: Node) -> Lane:
         """The node's training, ready to start."""
@@ -86,7 +103,9 @@ class Lineage:
     def first_lanes(self, nodes: Iterable[Node]) -> list[Lane]:
         """One first training of each method among the nodes."""
         firsts = {node.method: node for node in nodes if len(node.prefix) == 1}
-        return [self.lane(node) for node in firsts.values()]
+        return [
+            self.lane(node) for node in firsts.values() if not self._methods[node.method].fitted
+        ]
 
     def ensure_note(self, node: Node) -> None:
         """Makes and stores a trained node's note, unless it is there."""

@@ -30,6 +30,8 @@ class Method:
         key: The name under which its trainings are stored. Equal methods have equal keys.
         first: The simpler method that gives the same first task, if there is one.
         own_training: Whether its name changes `training`, so that the references do not fit it.
+        fitted: The member of `strategy` that is closed-form, if one is.
+        base: The method whose trainings that member is fitted on.
     """
 
     name: str
@@ -38,20 +40,29 @@ class Method:
     training: Training
     first: "Method | None" = None
     own_training: bool = False
+    fitted: Strategy | None = None
+    base: "Method | None" = None
+
+    def key_at(self, depth: int) -> str:
+        """The key of the node that holds its state after so many tasks."""
+        return (self.first or self).key if depth == 1 else self.key
 
     def describe(self) -> dict[str, Any]:
         """Its settings, as JSON data."""
         return {
             "key": self.key,
-            "first_task": (self.first or self).key,
+            "first_task": self.key_at(1),
+            "base": self.base and self.base.key,
+            "base_first_task": self.base and self.base.key_at(1),
             "own_training": self.own_training,
             "settings": dataclasses.asdict(self.strategy),
         }
 
 
 def by_key(methods: Sequence[Method]) -> dict[str, Method]:
-    """The methods, and those that train their first tasks, as nodes name them."""
-    return {m.key: m for method in methods for m in (method, method.first) if m}
+    """The methods, and those whose trainings they borrow, as nodes name them."""
+    trained = [*methods, *(method.base for method in methods if method.base)]
+    return {m.key: m for method in trained for m in (method, method.first) if m}
 
 
 class _Part(NamedTuple):
@@ -123,6 +134,7 @@ def _parse_part(text: str, benchmark: str) -> list[_Part]:
     hints = typing.get_type_hints(_kind(name))
     own = {field.name: hints[field.name] for field in dataclasses.fields(_kind(name))}
     shared = _TRACED_TRAINING - (set() if benchmark == "remasc" else _BEAMFORMER_PENALTIES)
+    shared = shared if _kind(name).uses_weights else set()
     types = {} if name in REFERENCES else dict.fromkeys(sorted(shared), float) | own
     grid: dict[str, list[Any]] = {}
     for setting in filter(None, listed.split(",")):
@@ -160,6 +172,12 @@ def _check_combination(names: Sequence[str]) -> None:
             raise InputError(f"{one}+{other} adds nothing. Separate methods with a comma.")
         if role is not None and role == _kind(other).role:
             raise InputError(f"{one} and {other} cannot be combined: both take charge of {role}.")
+        kinds = _kind(one), _kind(other)
+        if all(k.closed_form for k in kinds) or not all(k.uses_weights for k in kinds):
+            raise InputError(
+                f"{one} and {other} cannot be combined: one would ignore what the other learns. "
+                "Separate methods with a comma."
+            )
 
 
 def _build(
@@ -180,12 +198,22 @@ def _build(
         strategy = combine([_kind(n)(**{**defaults.get(n, {}), **own}) for n, own in chosen])
         return Method(key, key, strategy, dataclasses.replace(training, **changes))  # type: ignore[arg-type]
 
-    early = [
-        _Part(name, {k: v for k, v in own.items() if k not in _kind(name).later_settings})
-        for name, own in members
-        if not _kind(name).starts_plain
-    ]
-    first = method(early) if early != members else None
-    whole, name = method(members), "+".join(map(str, parts))
-    own_training = whole.training != training
-    return dataclasses.replace(whole, name=name, first=first, own_training=own_training)
+    def with_first(chosen: list[_Part]) -> Method:
+        early = [
+            _Part(name, {k: v for k, v in own.items() if k not in _kind(name).later_settings})
+            for name, own in chosen
+            if not _kind(name).starts_plain
+        ]
+        return dataclasses.replace(method(chosen), first=method(early) if early != chosen else None)
+
+    closed = [member for member in members if _kind(member.name).closed_form]
+    trained = [member for member in members if member not in closed]
+    if closed:
+        fitted = method(closed).strategy
+        base = with_first(trained) if fitted.uses_weights else None
+        # First among the members, so that its forward pass is the outermost.
+        whole = dataclasses.replace(method(closed + trained), fitted=fitted, base=base)
+    else:
+        whole = with_first(trained)
+    name = "+".join(map(str, parts))
+    return dataclasses.replace(whole, name=name, own_training=whole.training != training)

@@ -27,6 +27,7 @@ class LiveTask:
 
     Attributes:
         name: The task's name; with the seed, the source of all its random numbers.
+        dev_feed: Gives the dev set, when a strategy asks for it.
     """
 
     name: str
@@ -37,6 +38,11 @@ class LiveTask:
     network: Network
     feed: Feed
     untrained: State
+    dev_feed: Callable[[], Feed] | None = None
+
+    @property
+    def dev(self) -> "LiveTask":
+        return dataclasses.replace(self, feed=self.dev_feed()) if self.dev_feed else self
 
     @property
     def labels(self) -> np.ndarray:
@@ -60,17 +66,17 @@ class LiveTask:
     def read(self, utterances: Rows) -> Tree:
         return self.feed.split.read(utterances)
 
-    def _trains(self, path: str) -> bool:
+    def trains(self, path: str) -> bool:
         return self.network.uses(path) and self.strategy.trains(path, self.index)
 
     def shared(self, state: State) -> tuple[str, ...]:
-        trained = filter(self._trains, by_path(state.params))
+        trained = filter(self.trains, by_path(state.params))
         return tuple(path for path in trained if not self.strategy.per_task(path))
 
     def lane(self, state: State) -> Lane:
         """The training of this task from a state."""
         paths = [*by_path(state.params), *by_path(state.batch_stats)]
-        frozen = frozenset(path for path in paths if not self._trains(path))
+        frozen = frozenset(path for path in paths if not self.trains(path))
         strategy, training = jax.tree.map(np.float32, (self.strategy, self.training))
         rest: Any = (
             np.int32(self.index),

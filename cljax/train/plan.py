@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from cljax.strategies.registry import JOINT, SINGLE
 
 MAX_ORDERINGS = 5040
 MAX_TRAININGS = 1_000_000
+SAMPLED = "random:"
 Ordering = tuple[str, ...]
 
 
@@ -36,6 +38,7 @@ class Course(NamedTuple):
         name: The method as results name it.
         key: The method of its nodes.
         first_key: The method of its first node, which several may share.
+        base: The `key` and `first_key` of the trainings that its nodes are fitted on, if any.
     """
 
     name: str
@@ -43,6 +46,11 @@ class Course(NamedTuple):
     first_key: str
     ordering: Ordering
     seed: int
+    base: tuple[str, str] | None = None
+
+    def borrowed(self) -> list[Node]:
+        """The trainings of its base, in order."""
+        return self._replace(key=self.base[0], first_key=self.base[1]).nodes() if self.base else []
 
     def nodes(self) -> list[Node]:
         """Its trainings, in order."""
@@ -52,12 +60,15 @@ class Course(NamedTuple):
 
 
 def parse_orderings(text: str, tasks: Sequence[str]) -> list[Ordering]:
-    """Reads `all`, or a list such as `1-2-3-4,4-3-2-1`. An empty text is the tasks' own order."""
+    """Reads `all`, `random:N` or a list such as `1-2-3-4,4-3-2-1`. Empty is the tasks' order."""
     text = "".join(text.split())
+    if text.lower().startswith(SAMPLED):
+        return _sampled(text[len(SAMPLED) :], tasks)
     if text.lower() == "all":
         if math.factorial(len(tasks)) > MAX_ORDERINGS:
             raise InputError(
-                f"{len(tasks)} tasks have over {MAX_ORDERINGS} orderings. List those you want."
+                f"{len(tasks)} tasks have over {MAX_ORDERINGS} orderings. Sample some, as in "
+                f"--orderings {SAMPLED}20, or list those you want."
             )
         return list(itertools.permutations(tasks))
     listed = [tuple(entry.split("-")) for entry in text.split(",") if entry] or [tuple(tasks)]
@@ -71,6 +82,18 @@ def parse_orderings(text: str, tasks: Sequence[str]) -> list[Ordering]:
     return list(dict.fromkeys(listed))
 
 
+def _sampled(count: str, tasks: Sequence[str]) -> list[Ordering]:
+    """Distinct orderings, always the same, so that a larger count extends a run."""
+    most = min(math.factorial(len(tasks)), MAX_ORDERINGS)
+    if not (count.isdecimal() and len(count) < 10 and 1 <= int(count) <= most):
+        raise InputError(f"--orderings {SAMPLED}{count} needs a whole number from 1 to {most}.")
+    # Python promises to keep the stream of `random()`, but not that of `shuffle`.
+    generator, found = random.Random(0), dict[Ordering, None]()
+    while len(found) < int(count):
+        found[tuple(sorted(tasks, key=lambda _: generator.random()))] = None
+    return list(found)
+
+
 def check_same_tasks(orderings: Sequence[Ordering]) -> None:
     """Refuses orderings whose figures could not be averaged."""
     for other in orderings[1:]:
@@ -82,7 +105,12 @@ def check_same_tasks(orderings: Sequence[Ordering]) -> None:
 
 
 def courses(
-    name: str, key: str, first_key: str, orderings: Sequence[Ordering], seeds: int
+    name: str,
+    key: str,
+    first_key: str,
+    orderings: Sequence[Ordering],
+    seeds: int,
+    base: tuple[str, str] | None = None,
 ) -> Iterator[Course]:
     """A method's courses. `joint` has all tasks; with several orderings, each prefix's too."""
     if name == SINGLE:
@@ -93,7 +121,7 @@ def courses(
         unions = {tuple(sorted(ordering[:end])) for ordering in orderings for end in ends}
         orderings = [("+".join(union),) for union in sorted(unions, key=lambda u: (len(u), u))]
     for ordering, seed in itertools.product(orderings, range(seeds)):
-        yield Course(name, key, first_key, ordering, seed)
+        yield Course(name, key, first_key, ordering, seed, base)
 
 
 def check_size(trainings: int) -> None:
@@ -108,8 +136,8 @@ def prefix_tree(all_courses: Iterable[Course]) -> dict[Node, Node | None]:
     """Each distinct training with the one it continues, shallowest first."""
     parents: dict[Node, Node | None] = {}
     for course in all_courses:
-        nodes = course.nodes()
-        parents.update(zip(nodes, [None, *nodes[:-1]], strict=True))
+        for nodes in (course.borrowed(), course.nodes()):
+            parents.update(zip(nodes, [None, *nodes], strict=False))
         check_size(len(parents))
     return dict(sorted(parents.items(), key=lambda item: len(item[0].prefix)))
 

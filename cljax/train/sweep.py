@@ -83,9 +83,10 @@ class Sweep:
         self._report: Callable[[], None] = lambda: None
 
     def work(self, node: Node) -> int:
-        """A node's steps."""
-        training = self._methods[node.method].training
-        return training.epochs * training.steps_per_epoch(self._feeds.sizes[node.tasks])
+        """A node's steps. A closed-form fit counts as one epoch."""
+        method = self._methods[node.method]
+        epochs = 1 if method.fitted else method.training.epochs
+        return epochs * method.training.steps_per_epoch(self._feeds.sizes[node.tasks])
 
     def pending(self) -> list[Node]:
         """The nodes that are neither finished nor cut off by a failure."""
@@ -93,13 +94,16 @@ class Sweep:
 
     def run(self, on_status: Callable[[Status], None] | None = None) -> None:
         """Trains this host's share of the pending nodes, and waits for the other hosts'."""
-        pending = self.pending()
+        fits, pending = self._fits_and_trainings(self.pending())
         # A method that cannot work with this model says so now, not after others have trained.
         self._lineage.first_lanes(pending)
         self._hosts.wait("planned")
         host_of = share_out(pending, self.work, self._hosts.size)
         mine = [node for node in pending if host_of[node] == self._hosts.rank]
-        self._work_left = {node: self.work(node) for node in mine}
+        roots = sorted({node._replace(prefix=node.prefix[:1]) for node in fits})
+        my_roots = set(roots[self._hosts.rank :: self._hosts.size])
+        fits = [node for node in fits if node._replace(prefix=node.prefix[:1]) in my_roots]
+        self._work_left = {node: self.work(node) for node in mine + fits}
         self._waiting = Counter(note for node in pending for note in ancestry(node))
         total = sum(self._work_left.values())
         if on_status:
@@ -115,7 +119,11 @@ class Sweep:
             self._meet("first notes")
         self._train([node for node in mine if len(node.prefix) > 1])
         self._meet("later tasks")
-        every_note = {note for node in self._parents for note in (*ancestry(node), node)}
+        for node in sorted(fits, key=self._place_in_queue):
+            self._fit(node)
+        self._meet("fits")
+        _, trainings = self._fits_and_trainings(list(self._parents))
+        every_note = {note for node in trainings for note in (*ancestry(node), node)}
         for depth in sorted({len(note.prefix) for note in every_note}):
             level = [note for note in every_note if len(note.prefix) == depth]
             if self._keeping.all_notes:
@@ -132,6 +140,23 @@ class Sweep:
         drop_programs_if_crowded()
         runner = self._on(self._hardware.layout(1, size))
         return runner.evaluate([strategy], [state], self._feeds.of(method, split, tasks), size)[0]
+
+    def _fits_and_trainings(self, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
+        fits = [node for node in nodes if self._methods[node.method].fitted]
+        return fits, [node for node in nodes if not self._methods[node.method].fitted]
+
+    def _fit(self, node: Node) -> None:
+        method, borrowed = self._methods[node.method], self._lineage.borrowed(node)
+        if self._cut_off(node):
+            pass
+        elif borrowed and self._store.failed(borrowed):
+            self._store.save_failure(node, [], f"its training, by {borrowed.method}, diverged")
+        else:
+            drop_programs_if_crowded()
+            self._problem.source.hold(node.tasks, method.strategy.inputs)
+            self._conclude([node], [self._lineage.fit(node)])
+        del self._work_left[node]
+        self._report()
 
     def _meet(self, name: str) -> None:
         self._store.flush()
@@ -258,20 +283,33 @@ class Sweep:
             after_epoch,
         )
         results = [self._finish(node, result) for node, result in zip(nodes, results, strict=True)]
-        strategies, states = [r.lane.strategy for r in call], [r.state for r in results]
-        tests = runner.evaluate(
-            strategies, states, self._feeds.of(method, "test", None), batch_size
-        )
-        for node, result, test in zip(nodes, results, tests, strict=True):
-            if diverged(result.history):
-                epoch = next(e for e in range(epochs) if diverged(result.history[e : e + 1]))
-                cause = f"a loss or a held-out score was not finite in epoch {epoch}"
-                self._store.save_failure(node, result.history[: epoch + 1], cause)
-            elif not np.isfinite(test.logits).all():
-                self._store.save_failure(node, result.history, "a test score was not finite")
-            else:
-                self._store.save_result(node, result, test)
+        self._conclude(nodes, results)
+        for node in nodes:
             self._close(node)
+
+    def _conclude(self, nodes: list[Node], results: list[Trained]) -> None:
+        """Scores and stores nodes of one shape that learned one task."""
+        method, states = self._methods[nodes[0].method], [result.state for result in results]
+        size = method.training.batch_size
+        runner = self._on(self._hardware.layout(len(nodes), size))
+        strategies = jax.tree.map(np.float32, [self._methods[n.method].strategy for n in nodes])
+
+        def scored(split: str, tasks: tuple[str, ...] | None) -> list[Scored]:
+            return runner.evaluate(strategies, states, self._feeds.of(method, split, tasks), size)
+
+        has_dev = self._problem.selection == "dev"
+        devs = scored("dev", nodes[0].tasks) if has_dev else [None] * len(nodes)
+        for node, result, dev, test in zip(nodes, results, devs, scored("test", None), strict=True):
+            history = result.history
+            if diverged(history):
+                epoch = next(e for e, figures in enumerate(history) if diverged([figures]))
+                cause = f"a loss or a held-out score was not finite in epoch {epoch}"
+                self._store.save_failure(node, history[: epoch + 1], cause)
+            elif not all(np.isfinite(x.logits).all() for x in (dev, test) if x):
+                self._store.save_failure(node, history, "a dev or test score was not finite")
+            else:
+                earlier = [self._lineage.stored_as(parent) for parent in ancestry(node)]
+                self._store.save_result(node, result, test, dev, earlier)
 
     def _finish(self, node: Node, result: Trained) -> Trained:
         task = self._lineage.task(node)

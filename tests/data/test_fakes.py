@@ -48,11 +48,11 @@ def test_level_and_silence_do_not_give_the_label_away(preset):
             assert 0.3 < area < 0.7
 
 
-def test_codec_is_lossless_when_it_keeps_everything(monkeypatch):
-    monkeypatch.setattr(families, "KEPT_COEFFICIENTS", families.HOP)
+def test_codec_is_lossless_when_it_keeps_everything():
+    everything = families.COARSE._replace(kept_coefficients=families.HOP)
     rng = np.random.default_rng(0)
     noise = rng.standard_normal(1000)
-    np.testing.assert_allclose(families.transform_codec(noise, rng), noise, atol=1e-9)
+    np.testing.assert_allclose(families.transform_codec(noise, rng, everything), noise, atol=1e-9)
 
 
 @pytest.mark.parametrize("family", families.FAMILIES.values())

@@ -45,11 +45,13 @@ class Encoded(NamedTuple):
 
     Attributes:
         layer_means: The time mean of each layer's output, before any final norm.
+        layer_deviations: Its standard deviation over time.
         aux: For each prefix segment, its prefixes' `aux` with a leading layer axis.
     """
 
     hidden: Float[Array, "batch frame width"]
     layer_means: Float[Array, "layer batch width"]
+    layer_deviations: Float[Array, "layer batch width"]
     aux: tuple[Any, ...]
 
 
@@ -104,9 +106,9 @@ def encode(
             x = jnp.concatenate([layer_tokens.astype(x.dtype), x], 1)
         block = _conformer_block if config.is_conformer else _transformer_block
         x, aux = block(config, layer, x, token_count, attend)
-        return x, (x.mean(1), aux)
+        return x, ((x.mean(1), x.std(1)), aux)
 
-    hidden, means, aux = jnp.asarray(hidden, activation_dtype(weights)), [], []
+    hidden, moments, aux = jnp.asarray(hidden, activation_dtype(weights)), [], []
     for start, stop, segment in _spans(config.layers, prefix or ()):
         body = partial(step, segment)
         inputs = (
@@ -114,15 +116,16 @@ def encode(
             None if tokens is None else tokens[start:stop],
             None if segment is None else segment.params,
         )
-        hidden, (span_means, span_aux) = lax.scan(
+        hidden, (span_moments, span_aux) = lax.scan(
             recomputed(body) if remat else body, hidden, inputs
         )
-        means.append(span_means)
+        moments.append(span_moments)
         if segment is not None:
             aux.append(span_aux)
     if final_norm and config.pre_norm and not config.is_conformer:
         hidden = normalise(weights["norm"], hidden, config.norm_epsilon)
-    return Encoded(hidden, jnp.concatenate(means), tuple(aux))
+    means, deviations = (jnp.concatenate(spans) for spans in zip(*moments, strict=True))
+    return Encoded(hidden, means, deviations, tuple(aux))
 
 
 def _spans(
