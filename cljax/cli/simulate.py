@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from cljax.cli.numbers import parse_numbers
 from cljax.errors import raise_problems
 
 
@@ -15,20 +16,22 @@ class Options:
     out: Path
     """A new or empty folder to write to."""
     corpus: Literal["replay", "deepfake"] = "replay"
-    """Four replay environments, or five protocols with four families of fakes."""
+    """Replay environments, or five protocols with four families of fakes."""
     speech: Path | None = None
     """A folder of clean speech: LibriSpeech, VCTK, or a subfolder per talker. Without it, a
     built-in synthetic voice speaks."""
     skeleton: Path | None = None
     """Replay: a folder or zip with core/meta.csv and eval/meta.csv, whose rows are simulated."""
     skeleton_cap: int | None = None
-    """Replay: the most skeleton rows to keep for each part, environment and class."""
-    device: int = 2
-    """Replay: the ReMASC device whose microphone array is used, 1 to 4."""
+    """Replay: the most skeleton rows to keep for each part, device, environment and class."""
+    device: str = "2"
+    """Replay: the ReMASC devices whose microphone arrays record, as in 2 or 1,2,3,4."""
+    environment_count: int = 4
+    """Replay: how many environments. Those after the usual four are drawn from the seed."""
     seed: int = 0
     """Decides the rooms' exact sizes, the source positions, the talkers and the noise."""
     core_utterances: int = 240
-    """Replay: train and dev utterances per environment, without a skeleton."""
+    """Replay: train and dev utterances per device and environment, without a skeleton."""
     train_utterances: int = 64
     """Deepfake: training utterances per task."""
     dev_utterances: int = 32
@@ -43,6 +46,8 @@ class Options:
     """Replay: the rate of the files. Without it, the device's own."""
     spots: int = 12
     """Replay: source positions per environment, in core and again in eval."""
+    subtle: bool = False
+    """Deepfake: fakes that keep more of the speech, and are harder to tell from it."""
 
 
 def run(options: Options) -> None:
@@ -50,6 +55,7 @@ def run(options: Options) -> None:
     from rich.progress import Progress
 
     from cljax.data.simulation import SimulationSettings, simulate
+    from cljax.data.simulation.environments import many_environments
     from cljax.data.simulation.fakes import FakeSettings, simulate_protocols
 
     is_replay = options.corpus == "replay"
@@ -62,7 +68,7 @@ def run(options: Options) -> None:
     known = {
         field.name
         for field in dataclasses.fields(SimulationSettings if is_replay else FakeSettings)
-    }
+    } | ({"environment_count"} if is_replay else set())
     raise_problems(
         f"These options do not apply to --corpus {options.corpus}. Leave them out:",
         [f"--{name.replace('_', '-')}" for name in given if name not in known],
@@ -74,7 +80,12 @@ def run(options: Options) -> None:
             progress.update(bar, completed=done, total=total)
 
         if is_replay:
-            simulate(SimulationSettings(**given), options.out, show)
+            if "device" in given:
+                given["device"] = parse_numbers("--device", options.device) or ()
+            count = given.pop("environment_count", options.environment_count)
+            settings = SimulationSettings(**given)
+            environments = many_environments(count, settings.seed)
+            simulate(dataclasses.replace(settings, environments=environments), options.out, show)
         else:
             simulate_protocols(FakeSettings(**given), options.out, show)
     what = f"corpus for device {options.device}" if is_replay else "pool and its five protocols"

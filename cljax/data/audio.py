@@ -86,6 +86,12 @@ class Recording(NamedTuple):
     sample_rate_hz: int
 
 
+def check_channels(name: str, channels: int, expected: int | None) -> None:
+    """Raises `AudioError` if a channel count is expected, and this is another."""
+    if expected not in (None, channels):
+        raise AudioError(name, "wrong channel count", f"{channels}, expected {expected}")
+
+
 def prepare(
     waveforms: Float[np.ndarray, "*batch microphone sample"],
     preprocessing: Preprocessing,
@@ -100,10 +106,8 @@ def prepare(
     waveforms = np.asarray(waveforms)
     if waveforms.ndim < 2 or 0 in waveforms.shape[-2:]:
         raise AudioError(name, "no samples", f"shape {waveforms.shape}, not [microphone, sample]")
-    channels = waveforms.shape[-2]
-    if preprocessing.microphones not in (None, channels) and not preprocessing.fit_channels:
-        detail = f"{channels}, expected {preprocessing.microphones}"
-        raise AudioError(name, "wrong channel count", detail)
+    if not preprocessing.fit_channels:
+        check_channels(name, waveforms.shape[-2], preprocessing.microphones)
     kept = waveforms[..., : preprocessing.microphones, : preprocessing.samples]
     clips = kept.astype(np.float64, order="C")
     if not np.isfinite(clips).all():

@@ -20,7 +20,13 @@ import numpy as np
 from filelock import FileLock
 from jaxtyping import Float, UInt8
 
-from cljax.data.audio import AudioError, Preprocessing, prepare_recording, read_recording
+from cljax.data.audio import (
+    AudioError,
+    Preprocessing,
+    check_channels,
+    prepare_recording,
+    read_recording,
+)
 from cljax.data.corpus import Corpus, split_problems
 from cljax.errors import InputError, raise_problems
 from cljax.files import atomic, cache_folder
@@ -29,6 +35,8 @@ from cljax.files import atomic, cache_folder
 AUDIO_FORMAT_VERSION = 2
 ITEMS_IN_FLIGHT = 128
 MAX_THREADS = 16
+# A reader that knows each file's channel count gives it here, so that fitting hides no fault.
+CHANNELS_COLUMN = "expected_channels"
 
 Progress = Callable[[int, int], None]
 Item = TypeVar("Item")
@@ -245,12 +253,16 @@ def _decode_corpus(
 ) -> Iterator[tuple[np.ndarray, bytes]]:
     """Yields each waveform and the digest of its samples, then raises all problems at once."""
     faults: dict[str, list[str]] = defaultdict(list)
+    table = corpus.table
+    files = list(zip(table["path"], table.get(CHANNELS_COLUMN, [None] * len(table)), strict=True))
     with _open_archive(corpus) as archive:
 
-        def decode_one(path: str) -> tuple[np.ndarray, bytes] | AudioError:
+        def decode_one(listed: tuple[str, int | None]) -> tuple[np.ndarray, bytes] | AudioError:
+            path, channels = listed
             try:
                 file = _read_member(archive, path) if archive else Path(path)
                 recording = read_recording(file, preprocessing.seconds_to_read, name=path)
+                check_channels(path, len(recording.waveform), channels)
                 waveform = prepare_recording(recording, preprocessing)
             except AudioError as error:
                 return error
@@ -259,7 +271,7 @@ def _decode_corpus(
             content.update(f"{recording.sample_rate_hz} {recording.waveform.shape}".encode())
             return waveform, content.digest()
 
-        for result in map_in_threads(decode_one, corpus.table["path"].tolist(), on_progress):
+        for result in map_in_threads(decode_one, files, on_progress):
             if isinstance(result, AudioError):
                 faults[result.cause].append(str(result))
             elif not faults:

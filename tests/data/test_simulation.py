@@ -150,7 +150,7 @@ def test_command_simulates_real_rows_with_real_speech(shared_data, tmp_path):
     command.run(command.Options(tmp_path / "out", **inputs, **sizes))
 
     corpus = read_remasc(tmp_path / "out")
-    columns = ["id", "label", "task", "speaker", "position", "source_recorder", "playback"]
+    columns = ["id", "label", "task", "speaker", "position", "attack"]
     real_rows = read_remasc(tmp_path / "remasc").table[columns]
     assert len(corpus.table.merge(real_rows, on=columns)) == len(corpus.table) == 2 * 4 * 2 * 6
     waveforms = cache_audio(corpus, Preprocessing(microphones=4)).waveforms
@@ -198,6 +198,8 @@ def test_occupied_folder_and_bad_settings_are_refused(tmp_path):
 @pytest.mark.parametrize("settings", [SimulationSettings(), FakeSettings()])
 def test_command_has_the_library_defaults(settings):
     options, defaults = dataclasses.asdict(command.Options(out=None)), dataclasses.asdict(settings)
+    options["device"] = int(options["device"])
     stated = {name: options[name] for name in defaults if options.get(name) is not None}
     assert stated == {name: defaults[name] for name in stated}
     assert set(defaults) - set(options) <= {"environments"}
+    assert options["environment_count"] == len(SimulationSettings().environments)

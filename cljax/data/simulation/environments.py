@@ -6,7 +6,12 @@ from typing import Literal, Self
 
 import numpy as np
 
+from cljax.data.simulation.equipment import LOUDSPEAKERS, RECORDERS
+from cljax.errors import InputError
+
 NoiseKind = Literal["rumble", "fan", "chatter", "music", "wind"]
+INDOOR_NOISES: tuple[NoiseKind, ...] = ("rumble", "fan", "chatter", "music")
+MAX_ENVIRONMENTS = 64
 
 
 @dataclass(frozen=True)
@@ -98,3 +103,39 @@ ENVIRONMENTS = (PLAZA, STUDY, LOUNGE, CAR)
 FIRST_ROOM = Room(
     (4.4, 3.4, 2.6), (0.3, 0.5), (0.2, 0.6), 10, (0.4, 0.4, 0.5), (0.1, 0.3), (1.3, 1.4)
 )
+
+
+def many_environments(count: int, seed: int = 0) -> tuple[Environment, ...]:
+    """The four usual environments, then rooms drawn at random. More extend fewer."""
+    if not 1 <= count <= MAX_ENVIRONMENTS:
+        raise InputError(f"--environment-count is {count}: give 1 to {MAX_ENVIRONMENTS}.")
+    numbers = range(len(ENVIRONMENTS) + 1, count + 1)
+    return ENVIRONMENTS[:count] + tuple(_drawn_environment(number, seed) for number in numbers)
+
+
+def _drawn_environment(number: int, seed: int) -> Environment:
+    # The spawn key keeps this stream apart from those that the same seed gives the audio.
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[number]))
+
+    def span(start: tuple[float, float], extent: tuple[float, float]) -> tuple[float, float]:
+        low = rng.uniform(*start)
+        return low, low + rng.uniform(*extent)
+
+    room = Room(
+        size_m=(rng.uniform(3.5, 10), rng.uniform(2.8, 7), rng.uniform(2.4, 3.6)),
+        wall_absorption=span((0.15, 0.6), (0.05, 0.3)),
+        floor_absorption=span((0.05, 0.4), (0.1, 0.5)),
+        reflections=10,
+        array_at=(rng.uniform(0.2, 0.8), rng.uniform(0.2, 0.8), rng.uniform(0.2, 0.4)),
+        distance_m=span((0.4, 1.2), (0.4, 2.0)),
+        source_height_m=(1.1, 1.6),
+    )
+    main, second = (INDOOR_NOISES[index] for index in rng.permutation(len(INDOOR_NOISES))[:2])
+    return Environment(
+        f"room {number}",
+        room,
+        noises=((main, 0), (second, rng.uniform(-18, 0))),
+        snr_db=span((4, 28), (8, 12)),
+        loudspeakers=tuple(rng.choice(list(LOUDSPEAKERS), 2, replace=False).tolist()),
+        recorders=tuple(RECORDERS),
+    )

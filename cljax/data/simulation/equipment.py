@@ -97,5 +97,3 @@ RECORDERS = {
     1: Recorder(Response((40, 20000), 2), 50),  # field recorder
     2: Recorder(Response((180, 7500), 2, ((4000, 4),)), 38),  # pocket player
 }
-# Text-to-speech reaches the loudspeaker without a first room or a recorder.
-TEXT_TO_SPEECH = 3

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
+from cljax.data.remasc import TEXT_TO_SPEECH
 from cljax.data.simulation.acoustics import RESPONSE_SECONDS, at_level, impulse_responses, radiate
 from cljax.data.simulation.environments import FIRST_ROOM, Environment
 from cljax.data.simulation.equipment import (
@@ -13,7 +14,6 @@ from cljax.data.simulation.equipment import (
     LOUDSPEAKERS,
     MOUTH_BEAMING_HZ,
     RECORDERS,
-    TEXT_TO_SPEECH,
 )
 from cljax.data.simulation.noise import background
 from cljax.data.simulation.settings import SimulationSettings
@@ -40,7 +40,8 @@ class Scene:
     def build(
         cls, environment: Environment, settings: SimulationSettings, rng: np.random.Generator
     ) -> Self:
-        offsets_m, rate_hz = ARRAY_OFFSETS_M[settings.device], settings.rate_hz
+        (device,) = settings.devices
+        offsets_m, rate_hz = ARRAY_OFFSETS_M[device], settings.rate_hz
         noise_samples = round((settings.clip_seconds + EXTRA_BACKGROUND_SECONDS) * rate_hz)
         spots = [
             impulse_responses(environment.room, offsets_m, rng, rate_hz)
@@ -76,7 +77,7 @@ class Scene:
         sound, beaming_hz = speech, MOUTH_BEAMING_HZ
         if replay:
             recorder, playback = replay
-            if recorder != TEXT_TO_SPEECH:
+            if recorder != TEXT_TO_SPEECH:  # Which needs no first room and no recorder.
                 sound = self._capture(sound, recorder, rng)
             loudspeaker = LOUDSPEAKERS[playback]
             saturated = np.tanh(loudspeaker.drive * sound / np.abs(sound).max())

@@ -5,8 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cljax.data.remasc import GENUINE_TYPE, META_COLUMNS, REPLAYED_TYPE, read_metadata
-from cljax.data.simulation.equipment import LOUDSPEAKERS, RECORDERS, TEXT_TO_SPEECH
+from cljax.data.remasc import (
+    GENUINE_TYPE,
+    META_COLUMNS,
+    REPLAYED_TYPE,
+    TEXT_TO_SPEECH,
+    read_metadata,
+)
+from cljax.data.simulation.equipment import LOUDSPEAKERS, RECORDERS
 from cljax.data.simulation.settings import SimulationSettings
 from cljax.errors import raise_problems
 
@@ -18,7 +24,10 @@ EVAL_SHARE_OF_TALKERS = 0.3
 def invented_rows(
     settings: SimulationSettings, talkers: int, rng: np.random.Generator
 ) -> pd.DataFrame:
-    """Rows in which each talker is genuine as often as replayed, in every environment."""
+    """Rows in which each talker is genuine as often as replayed, in every environment.
+
+    All devices record the same utterances, whose rows share an index.
+    """
     speakers = np.arange(1, talkers + 1)
     eval_speakers, core_speakers = np.split(speakers, [round(talkers * EVAL_SHARE_OF_TALKERS)])
     rows: list[tuple[object, ...]] = []
@@ -34,16 +43,19 @@ def invented_rows(
                     recorder = rng.choice(environment.recorders)
                     playback = rng.choice(environment.loudspeakers)
                 speaker = part_speakers[index // 2 % len(part_speakers)]
-                codes = (kind, speaker, number, NOT_APPLICABLE, recorder, playback, settings.device)
-                rows.append((str(FIRST_ID + len(rows)), *codes, settings.clip_seconds, part))
-    return pd.DataFrame(rows, columns=[*META_COLUMNS, "part"])
+                codes = (kind, speaker, number, NOT_APPLICABLE, recorder, playback)
+                rows.append((*codes, settings.clip_seconds, part))
+    columns = [name for name in META_COLUMNS if name not in ("id", "device")]
+    spoken = pd.DataFrame(rows, columns=[*columns, "part"])
+    recorded = pd.concat([spoken.assign(device=device) for device in settings.devices])
+    return recorded.assign(id=[str(FIRST_ID + place) for place in range(len(recorded))])
 
 
 def skeleton_rows(
     skeleton: Path, settings: SimulationSettings, rng: np.random.Generator
 ) -> pd.DataFrame:
-    """A skeleton's rows for the device. Lengths are replaced, as they could reveal the class."""
-    rows = read_metadata(skeleton, settings.device).rows.assign(seconds=settings.clip_seconds)
+    """A skeleton's rows for the devices. Lengths are replaced, as they could reveal the class."""
+    rows = read_metadata(skeleton, settings.devices).rows.assign(seconds=settings.clip_seconds)
     replays = rows[rows["type"] == REPLAYED_TYPE]
     raise_problems(
         f"{skeleton} has codes that the simulator does not know. Delete their rows:",
@@ -60,7 +72,7 @@ def skeleton_rows(
     if settings.skeleton_cap is None:
         return rows
     # Speakers take turns, so that a small cap still leaves enough of them for a dev set.
-    cell = ["part", "environment", "type"]
+    cell = ["part", "device", "environment", "type"]
     shuffled = rows.sample(frac=1, random_state=rng)
     turns = shuffled.groupby([*cell, "speaker"]).cumcount()
     in_turns = shuffled.loc[turns.sort_values(kind="stable").index]

@@ -14,7 +14,7 @@ import soundfile
 
 from cljax.data.cache import Progress, build_once, map_in_threads
 from cljax.data.output import new_folder
-from cljax.data.remasc import META_COLUMNS, REPLAYED_TYPE, SIMULATION_MARKER, SPLIT_OF_PART
+from cljax.data.remasc import CELL, META_COLUMNS, REPLAYED_TYPE, SIMULATION_MARKER, SPLIT_OF_PART
 from cljax.data.simulation.scene import LEAD_IN_SECONDS, Scene
 from cljax.data.simulation.settings import MIN_TALKERS, PRESET, SimulationSettings
 from cljax.data.simulation.skeleton import invented_rows, skeleton_rows
@@ -52,10 +52,10 @@ def write_wav(path: Path, clip: np.ndarray, sample_rate_hz: int) -> None:
     path.write_bytes(wav.getvalue())
 
 
-def preset_corpus(on_progress: Progress | None = None) -> Path:
-    """The folder of the small corpus used when no data is given, simulated on first use."""
+def preset_corpus(on_progress: Progress | None = None, preset: SimulationSettings = PRESET) -> Path:
+    """The folder of a small corpus for when no data is given, simulated on first use."""
     return build_once(
-        "simulated", _describe(PRESET), lambda folder: _write_corpus(PRESET, folder, on_progress)
+        "simulated", _describe(preset), lambda folder: _write_corpus(preset, folder, on_progress)
     )
 
 
@@ -92,16 +92,16 @@ def _cast(settings: SimulationSettings) -> tuple[pd.DataFrame, dict[tuple[str, i
 
 def _write_corpus(settings: SimulationSettings, folder: Path, on_progress: Progress | None) -> None:
     rows, talkers = _cast(settings)
-    samples = round(settings.clip_seconds * settings.rate_hz)
 
     def write_clip(scene: Scene, row: Any) -> None:
+        rate_hz = scene.sample_rate_hz
         rng = np.random.default_rng([settings.seed, row.environment, 0, row.Index + 1])
         speech = talkers[row.part, row.speaker](
-            int(rng.integers(2**62)), settings.clip_seconds + LEAD_IN_SECONDS, settings.rate_hz
+            int(rng.integers(2**62)), settings.clip_seconds + LEAD_IN_SECONDS, rate_hz
         )
         replay = (row.source_recorder, row.playback) if row.type == REPLAYED_TYPE else None
-        clip = scene.record(speech, samples, rng, replay)
-        write_wav(folder / row.part / "data" / f"{row.id}.wav", clip, settings.rate_hz)
+        clip = scene.record(speech, round(settings.clip_seconds * rate_hz), rng, replay)
+        write_wav(folder / row.part / "data" / f"{row.id}.wav", clip, rate_hz)
 
     written = 0
     for part_number, part in enumerate(SPLIT_OF_PART, start=1):
@@ -112,12 +112,14 @@ def _write_corpus(settings: SimulationSettings, folder: Path, on_progress: Progr
             for *codes, seconds in part_rows[list(META_COLUMNS)].itertuples(index=False)
         )
         (folder / part / "meta.csv").write_text("".join(lines), newline="\n")
-        for number, group in part_rows.groupby("environment"):
+        for (device, number), group in part_rows.groupby(CELL):
             # Both parts are recorded in the same room, from other spots and with other noise.
             room_rng = np.random.default_rng([settings.seed, number])
             environment = settings.environments[number - 1].varied(room_rng, ROOM_SIZE_VARIATION)
             scene_rng = np.random.default_rng([settings.seed, number, part_number])
-            scene = Scene.build(environment, settings, scene_rng)
+            scene = Scene.build(
+                environment, dataclasses.replace(settings, device=device), scene_rng
+            )
             by_speaker = list(group.sort_values("speaker").itertuples())  # Reuses decoded speech.
             for _ in map_in_threads(functools.partial(write_clip, scene), by_speaker):
                 written += 1
