@@ -1,7 +1,8 @@
 """Continual-learning metrics of EER matrices.
 
 `eers[..., k, j]` is the test EER on the j-th task of an ordering after learning tasks 0..k.
-Entries with j > k are never read. A metric of earlier or later tasks is NaN for one task.
+Only `unseen_task_error` reads entries with j > k. A metric of earlier or later tasks is NaN for
+one task.
 """
 
 import numpy as np
@@ -55,6 +56,11 @@ def intransigence(eers: EerMatrices, joint: PerTask) -> PerSequence:
 def forward_transfer(eers: EerMatrices, single: PerTask) -> PerSequence:
     """FWT: the mean lead of later tasks, when learned, over models trained on them alone."""
     return _mean((single - when_learned(eers))[..., 1:])
+
+
+def unseen_task_error(eers: EerMatrices) -> PerSequence:
+    """The mean EER on tasks not yet learned, over all steps."""
+    return _mean(eers[..., ~_seen(eers)])
 
 
 def _seen(eers: EerMatrices) -> np.ndarray:

@@ -4,7 +4,7 @@ A threshold can only fall between distinct scores, so tied trials are decided to
 no metric depends on the order of the trials.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,6 +14,7 @@ from cljax.errors import InputError
 
 MISS_COST_RATIO = 1.9
 """ASVspoof 5's weight of a miss over a false alarm: costs 1 and 10, spoof prior 0.05."""
+Rate = TypeVar("Rate", float, np.ndarray)
 
 
 class ErrorCounts(NamedTuple):
@@ -70,17 +71,38 @@ def eer_threshold(scores: ArrayLike, labels: ArrayLike) -> float:
     return float(middle if middle > rejected else accepted)
 
 
+def error_rates(scores: ArrayLike, labels: ArrayLike, threshold: float) -> tuple[float, float]:
+    """The miss and false-alarm rates when `score >= threshold` is accepted as genuine."""
+    genuine, spoof = _by_class(scores, labels)
+    return float(np.mean(genuine < threshold)), float(np.mean(spoof >= threshold))
+
+
+def detection_cost(miss_rate: Rate, false_alarm_rate: Rate) -> Rate:
+    """ASVspoof 5's normalised detection cost. Accepting everything costs 1."""
+    return MISS_COST_RATIO * miss_rate + false_alarm_rate
+
+
+def det_curve(scores: ArrayLike, labels: ArrayLike, gaps: ArrayLike) -> Float[np.ndarray, "2 gap"]:
+    """The false-alarm and miss rates where the miss rate leads by each gap, from -1 to 1.
+
+    Curves that are sampled at the same gaps can be averaged, and their mean crosses the diagonal
+    at their mean EER, here with interpolation.
+    """
+    counts = error_counts(scores, labels)
+    misses, alarms = counts.miss_rates, counts.false_alarm_rates
+    at = np.asarray(gaps, np.float64)
+    return np.stack([np.interp(at, misses - alarms, rates) for rates in (alarms, misses)])
+
+
 def min_dcf(scores: ArrayLike, labels: ArrayLike) -> float:
     """ASVspoof 5's normalised detection cost at the best threshold."""
     counts = error_counts(scores, labels)
-    return float(np.min(MISS_COST_RATIO * counts.miss_rates + counts.false_alarm_rates))
+    return float(np.min(detection_cost(counts.miss_rates, counts.false_alarm_rates)))
 
 
 def act_dcf(scores: ArrayLike, labels: ArrayLike) -> float:
     """The same cost at the Bayes threshold, for natural-log likelihood ratios."""
-    genuine, spoof = _by_class(scores, labels)
-    threshold = -np.log(MISS_COST_RATIO)
-    return float(MISS_COST_RATIO * np.mean(genuine < threshold) + np.mean(spoof >= threshold))
+    return detection_cost(*error_rates(scores, labels, -np.log(MISS_COST_RATIO)))
 
 
 def cllr(scores: ArrayLike, labels: ArrayLike) -> float:

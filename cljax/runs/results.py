@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +18,19 @@ CONFIG_FILE, RESULTS_FILE = "config.json", "results.csv"
 FAILURES_FILE, GROUPS_FILE = "failures.csv", "groups.csv"
 DEV_RESULTS_FILE = "dev_results.csv"
 UTTERANCES_FILE = "utterances.csv"
-RESULT_COLUMNS = ("method", "ordering", "seed", "step", "task", "eer")
+DECISIONS_FILE, BREAKDOWN_FILE = "decisions.csv", "breakdown.csv"
+ROUTING_ACCURACY_FILE, ORACLE_FILE = "routing_accuracy.csv", "oracle.csv"
+
+_STEP = ("method", "ordering", "seed", "step")
+RESULT_COLUMNS = (*_STEP, "task", "eer")
 FAILURE_COLUMNS = ("method", "prefix", "seed", "cause")
+DETAIL_COLUMNS = {
+    DECISIONS_FILE: (*_STEP, "task", "threshold", "false_accept", "false_reject", "act_dcf"),
+    BREAKDOWN_FILE: (*_STEP, "by", "task", "group", "spoofs", "eer"),
+    ROUTING_ACCURACY_FILE: (*_STEP, "task", "label", "utterances", "accuracy"),
+    ORACLE_FILE: RESULT_COLUMNS,
+}
+"""The tables that say more of each sequence than its EERs. A run has those that apply to it."""
 
 POOLED = "pooled"
 """In the `task` column: one EER over the test scores of all tasks."""
@@ -28,7 +40,12 @@ BASELINES = ("naive", "sequential")
 """In the `method` column: plain fine-tuning, under each paper's name for it."""
 
 # Names that already start with apostrophes get one more, so that reading can undo it.
-_FORMULA = r"(?='*[=+\-@])"
+_FORMULA = r"(?='*\s*[=+\-@])"
+_TYPES = {
+    **dict.fromkeys(("method", "ordering", "prefix", "task", "by", "group", "speaker"), "str"),
+    **dict.fromkeys(("seed", "step", "epoch", "label", "spoofs", "utterances"), "int64"),
+    "selected": "bool",
+}
 
 
 class RunResults(NamedTuple):
@@ -102,6 +119,32 @@ def read_eers(path: Path) -> pd.DataFrame:
     return table.reset_index(drop=True)
 
 
+def read_written(
+    path: Path, required: Sequence[str], also: Callable[[str], bool] = lambda _: False
+) -> pd.DataFrame:
+    """Reads some columns of a table that `to_csv` wrote, without the checks for hand edits.
+
+    Args:
+        path: The file.
+        required: Columns that it must have.
+        also: Says which other columns to read.
+    """
+    remedy = "Run the training command again, which rewrites a run's tables and trains nothing."
+    try:
+        table = pd.read_csv(
+            path,
+            usecols=lambda name: name in required or also(name),
+            dtype=defaultdict(lambda: "float64", _TYPES),
+            keep_default_na=False,
+            na_values=[""],
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}. {remedy}") from error
+    if missing := [name for name in required if name not in table]:
+        raise InputError(f"{path} has no {missing[0]!r} column. {remedy}")
+    return without_guards(table)
+
+
 def grids(methods: Iterable[str]) -> dict[str, list[str]]:
     """The methods that differ from another only in settings, by their name without any."""
     families: dict[str, list[str]] = {}
@@ -115,9 +158,25 @@ def to_csv(table: pd.DataFrame) -> str:
 
     The readers in this module take that apostrophe off again.
     """
-    text = [name for name in table if pd.api.types.is_string_dtype(table[name])]
-    safe = {name: table[name].str.replace(f"^{_FORMULA}", "'", regex=True) for name in text}
-    return table.assign(**safe).to_csv(index=False, lineterminator="\n")
+    header = [re.sub(f"^{_FORMULA}", "'", str(name)) for name in table]
+    safe = _substitute(table, f"^{_FORMULA}", "'")
+    return safe.to_csv(header=header, index=False, lineterminator="\n")
+
+
+def without_guards(table: pd.DataFrame) -> pd.DataFrame:
+    """A table's cells without the apostrophes that `to_csv` added."""
+    return _substitute(table, f"^'{_FORMULA}", "")
+
+
+def _substitute(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
+    """Replaces a pattern in every cell that holds text. Names repeat, so each is tried once."""
+    table, regex = table.copy(deep=False), re.compile(pattern)
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        found = [x for x in table[name].unique() if isinstance(x, str) and regex.match(x)]
+        if found:
+            changes = {text: regex.sub(replacement, text) for text in found}
+            table[name] = [changes.get(cell, cell) for cell in table[name]]
+    return table
 
 
 def _read_failures(path: Path) -> pd.DataFrame:
@@ -128,8 +187,7 @@ def _read_failures(path: Path) -> pd.DataFrame:
 
 
 def _read_columns(path: Path, columns: tuple[str, ...]) -> pd.DataFrame:
-    cells = read_table(path, columns)[list(columns)]
-    return cells.replace(f"^'{_FORMULA}", "", regex=True)
+    return without_guards(read_table(path, columns)[list(columns)])
 
 
 def _counts(path: Path, cells: pd.Series) -> np.ndarray:

@@ -14,20 +14,19 @@ import pandas as pd
 
 from cljax.errors import InputError
 from cljax.files import atomic, discard, remove
-from cljax.metrics.detection import eer
 from cljax.metrics.threshold import summarise, threshold
 from cljax.models.output import bonafide_score
 from cljax.optim.paths import Tree
 from cljax.runs.checkpoint import load_tree, save_tree
 from cljax.runs.layout import DEV_EERS_FILE, OUTCOME_FILE, SCORES_FILE, STATE_FOLDER, RunPaths
-from cljax.runs.results import POOLED, to_csv
+from cljax.runs.measures import GROUP_COLUMN, measure
+from cljax.runs.results import to_csv
 from cljax.strategies.base import Entries, State
 from cljax.train.plan import Node
 from cljax.train.step import Scored
 from cljax.train.task import History, Snapshot, Trained
 
 MAX_QUEUED_BYTES = 2**29
-GROUP_COLUMN = "common_group"
 _FULL_DISK = ("No space left on device", "Disk quota exceeded", "File too large")
 
 
@@ -129,13 +128,9 @@ class RunStore:
             save_tree(folder / STATE_FOLDER, state)
             scores = self._score_table(test)
             (folder / SCORES_FILE).write_text(to_csv(scores), encoding="utf-8")
-            eers = _eers_by(scores, scores["task"]) | {
-                POOLED: eer(scores["score"], scores["label"])
-            }
-            groups = _eers_by(scores, scores[GROUP_COLUMN]) if GROUP_COLUMN in scores else {}
-            figures = {"best_epoch": best_epoch, "eers": eers, "group_eers": groups}
-            figures |= self._operating_point(dev, earlier) if dev else {}
-            return figures | {"routing": _mean_routing(scores)}
+            point = self._operating_point(dev, earlier) if dev else {}
+            figures = measure(scores, self._test_table, node.prefix, point.get("threshold"))
+            return {"best_epoch": best_epoch} | figures | point
 
         self._conclude(node, trained.history, write, state)
 
@@ -222,17 +217,3 @@ class RunStore:
 
     def drop_note(self, node: Node) -> None:
         self._later(self._paths.note(node), lambda: discard(self._paths.note(node)))
-
-
-def _eers_by(scores: pd.DataFrame, groups: pd.Series) -> dict[str, float]:
-    return {str(name): eer(rows["score"], rows["label"]) for name, rows in scores.groupby(groups)}
-
-
-def _mean_routing(scores: pd.DataFrame) -> list[tuple[str, int, int, float]]:
-    """For each task and class, the mean weight of each expert, if the method records any."""
-    experts = scores.filter(regex=r"^routing_\d+$").columns
-    return [
-        (task, int(label), expert, float(rows[column].mean()))
-        for (task, label), rows in scores.groupby(["task", "label"])
-        for expert, column in enumerate(experts)
-    ]

@@ -10,12 +10,17 @@ from cljax.files import atomic
 from cljax.runs.config import Config, requested_courses
 from cljax.runs.layout import HISTORY_FILE, RunPaths
 from cljax.runs.results import (
+    BREAKDOWN_FILE,
+    DECISIONS_FILE,
+    DETAIL_COLUMNS,
     DEV_RESULTS_FILE,
     FAILURE_COLUMNS,
     FAILURES_FILE,
     GROUPS_FILE,
+    ORACLE_FILE,
     RESULT_COLUMNS,
     RESULTS_FILE,
+    ROUTING_ACCURACY_FILE,
     to_csv,
 )
 from cljax.runs.store import read_outcome
@@ -29,8 +34,10 @@ def write_tables(folder: Path, config: Config) -> None:
     """Writes the results, the history and the failures of all that has finished."""
     outcome_of = functools.cache(functools.partial(read_outcome, RunPaths(folder)))
     eers: dict[str, list[Any]] = {"eers": [], "group_eers": [], "dev_eers": []}
+    details: dict[str, list[Any]] = {name: [] for name in DETAIL_COLUMNS}
     outcomes = {}
     for course in requested_courses(config):
+        experts = course.borrowed()
         for step, node in enumerate(course.nodes()):
             if (outcome := outcome_of(node)) is None:
                 break
@@ -38,6 +45,16 @@ def write_tables(folder: Path, config: Config) -> None:
             where = course.name, "-".join(course.ordering), course.seed, step
             for kind, rows in eers.items():
                 rows += [(*where, *task_and_eer) for task_and_eer in outcome.get(kind, {}).items()]
+            is_last, task = node.prefix == course.ordering, node.prefix[-1]
+            expert = (outcome_of(experts[step]) or {}) if experts else {}
+            measured = {
+                DECISIONS_FILE: outcome.get("decisions", ()),
+                BREAKDOWN_FILE: outcome.get("breakdown", ()) if is_last else (),
+                ROUTING_ACCURACY_FILE: outcome.get("routing_accuracy", ()),
+                ORACLE_FILE: [(task, expert["eers"][task])] if "eers" in expert else (),
+            }
+            for name, found in measured.items():
+                details[name] += [(*where, *row) for row in found]
 
     history = [
         dict(zip(HISTORY_COLUMNS, (*training, epoch), strict=False))
@@ -57,6 +74,9 @@ def write_tables(folder: Path, config: Config) -> None:
     for kind, name in (("group_eers", GROUPS_FILE), ("dev_eers", DEV_RESULTS_FILE)):
         if eers[kind]:
             tables[name] = pd.DataFrame(eers[kind], columns=RESULT_COLUMNS)
+    for name, rows in details.items():
+        if rows:
+            tables[name] = pd.DataFrame(rows, columns=DETAIL_COLUMNS[name])
     routing = [(*key, *row) for key, found in outcomes.items() for row in found.get("routing", ())]
     if routing:
         tables[ROUTING_FILE] = pd.DataFrame(routing, columns=ROUTING_COLUMNS)
