@@ -35,6 +35,8 @@ class Front(nn.Module):
 class ToyModel(nn.Module):
     dropout: float = 0.0
 
+    fixed_features = staticmethod(jnp.asarray)
+
     @nn.compact
     def __call__(self, x, *, train):
         hidden = Front(name="beamformer")(x, train=train)

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from cljax.models.acoustics import acoustic_statistics
 from cljax.models.beamformer import Beamformer, beam_features, stft, weight_penalties
 from cljax.models.compute import Compute
 from cljax.models.crnn import AttentionMap, PoolingBlock
@@ -37,6 +38,8 @@ class MAlrad(nn.Module):
 
     sizes: MAlradSizes = MAlradSizes()
     compute: Compute = Compute()
+
+    fixed_features = staticmethod(acoustic_statistics)
 
     @nn.compact
     def __call__(

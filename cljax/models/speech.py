@@ -1,5 +1,6 @@
 """A frozen speech backbone under the AASIST head."""
 
+import operator
 from collections.abc import Collection, Sequence
 
 import flax.linen as nn
@@ -84,6 +85,7 @@ class SpeechDetector(nn.Module):
     recompute_backbone: bool = False
 
     is_unused = staticmethod(aasist.is_unused)
+    fixed_features = staticmethod(operator.itemgetter("pooled"))
 
     @nn.nowrap
     def head(self) -> nn.Module:

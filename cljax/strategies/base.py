@@ -1,7 +1,7 @@
 """What a continual-learning method is: a few pure functions with do-nothing defaults."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, dataclass_transform
 
 import jax
@@ -73,6 +73,7 @@ class Forward(Protocol):
         """Returns the output and the new batch statistics. `parts` go to the Linen module.
 
         `watch_inputs=True` means inference, and adds the intermediate `input_moments`.
+        `fixed_features=True` runs no weights, and gives only the intermediate of that name.
         """
 
 
@@ -147,6 +148,9 @@ class Task(Protocol):
 
     def stack(self, measure: Measure, state: State) -> Tree:
         """A measurement of each whole batch, along a new first axis."""
+
+    def each(self, measure: Measure, state: State) -> Iterator[Tree]:
+        """A measurement that has one row for each utterance, shuffled, in pieces."""
 
 
 @settings

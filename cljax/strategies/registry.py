@@ -2,6 +2,8 @@
 
 import re
 
+from cljax.strategies.adapt import Adapt
+from cljax.strategies.analytic import Analytic
 from cljax.strategies.base import Strategy
 from cljax.strategies.ewc import EWC
 from cljax.strategies.gpm import GPM
@@ -13,6 +15,7 @@ from cljax.strategies.rainbow import Rainbow
 from cljax.strategies.rawm import RAWM
 from cljax.strategies.rego import RegO
 from cljax.strategies.rfprompt import RFPrompt
+from cljax.strategies.routed import Routed
 from cljax.strategies.rwm import RWM
 from cljax.strategies.singleprompt import SinglePrompt
 from cljax.strategies.smope import SMoPE
@@ -35,6 +38,9 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "smope": SMoPE,
     "rainbow": Rainbow,
     "rfprompt": RFPrompt,
+    "routed": Routed,
+    "adapt": Adapt,
+    "analytic": Analytic,
 }
 REFERENCES = SINGLE, JOINT = "single", "joint"
 

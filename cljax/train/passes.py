@@ -97,6 +97,13 @@ class LiveTask:
         ]
         return jax.tree.map(lambda *parts: np.concatenate(parts), *stacks)
 
+    def each(self, measure: Measure, state: State) -> Iterator[Tree]:
+        left = len(self.labels)
+        for stacked, count in self._measure(measure, state, whole_batches=False, stack=True):
+            rows = min(left, int(count) * self.training.batch_size)
+            yield jax.tree.map(lambda x, rows=rows: x.reshape(-1, *x.shape[2:])[:rows], stacked)
+            left -= rows
+
     def _measure(
         self, measure: Measure, state: State, whole_batches: bool, stack: bool
     ) -> Iterator[tuple[Tree, np.int32]]:

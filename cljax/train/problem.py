@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
@@ -34,6 +35,10 @@ class Network:
     def __call__(
         self, state: State, inputs: Tree, step: Step | None, **parts: Any
     ) -> tuple[Output, Tree]:
+        if parts.pop("fixed_features", False):
+            features = self.module.fixed_features(inputs)
+            no_logits = jnp.zeros((len(features), 2))
+            return Output(no_logits, {}, {"fixed_features": features}), state.batch_stats
         variables = {"params": state.params, "batch_stats": state.batch_stats}
         if parts.pop("watch_inputs", False):
             parts |= self.constants | {"train": False}

@@ -1,0 +1,43 @@
+"""The first two moments of each class: all that the closed-form methods keep of a task."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float
+
+from cljax.optim.paths import Tree
+from cljax.strategies.base import Batch, Forward, Measure, Probe, State, Task
+
+
+class ClassMoments(NamedTuple):
+    """In float64, with the genuine class first."""
+
+    means: Float[np.ndarray, "2 feature"]
+    products: Float[np.ndarray, "feature feature"]
+    """The mean of x xᵀ, with both classes weighing the same."""
+
+    def covariance(self) -> Float[np.ndarray, "feature feature"]:
+        """Within the classes."""
+        return self.products - self.means.T @ self.means / 2
+
+
+def fixed_features(model: Forward, state: State, inputs: Tree) -> Float[Array, "batch feature"]:
+    """What the model knows of its inputs without any training."""
+    return model(state, inputs, None, fixed_features=True)[0].intermediates["fixed_features"]
+
+
+def labelled_features(probe: Probe, batch: Batch) -> tuple[Array, Array]:
+    """A measurement for `class_moments`."""
+    return fixed_features(probe.model, probe.state, batch.inputs), batch.labels
+
+
+def class_moments(task: Task, measure: Measure, state: State) -> ClassMoments:
+    """One pass over a task, with a measurement that returns features and labels."""
+    shares = 1 / np.bincount(task.labels, minlength=2)
+    means = products = np.zeros(())
+    for features, labels in task.each(measure, state):
+        features = features.astype(np.float64)
+        weighted = features * shares[labels, None]
+        means = means + np.eye(2)[labels].T @ weighted
+        products = products + features.T @ weighted / 2
+    return ClassMoments(means, products)
