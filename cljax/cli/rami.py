@@ -13,7 +13,17 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Options(SweepOptions):
+class CacheOptions:
+    """How a frozen backbone's results are kept."""
+
+    cache_precision: Literal["float16", "float32"] = "float16"
+    """How the backbone's frames are stored."""
+    cache_gb: float | None = None
+    """The most disk for them. If they need more, only the current task's are kept."""
+
+
+@dataclass(frozen=True)
+class Options(CacheOptions, SweepOptions):
     """Trains a head, and any prompts, on a frozen speech backbone, one deepfake task at a time."""
 
     method: str = "rfprompt"
@@ -30,10 +40,6 @@ class Options(SweepOptions):
     """A folder of clean speech for the simulated corpus, in place of the built-in voice."""
     distinct_fakes: int | None = None
     """Keep only this many training fakes in each task, and repeat them."""
-    cache_precision: Literal["float16", "float32"] = "float16"
-    """How the backbone's frames are stored."""
-    cache_gb: float | None = None
-    """The most disk for them. If they need more, only the current task's are kept."""
 
 
 def run(options: Options) -> None:
@@ -44,10 +50,16 @@ def run(options: Options) -> None:
     run_sweep(options, experiment_of(options, hosts), hosts)
 
 
-def experiment_of(options: Options, hosts: "Hosts") -> "Experiment":
-    """Reads the protocol and the backbone's configuration that the options name."""
+def usual_precision(options: SweepOptions) -> Literal["float32", "bfloat16"]:
+    """The backbone's precision, unless --precision is given."""
     import jax
 
+    halved = jax.default_backend() != "cpu" and options.recipe == "default"
+    return "bfloat16" if halved else "float32"
+
+
+def experiment_of(options: Options, hosts: "Hosts") -> "Experiment":
+    """Reads the protocol and the backbone's configuration that the options name."""
     from cljax.cli.progress import progress_bar
     from cljax.cli.sweep import compute_of, training_of
     from cljax.runs import rami
@@ -61,7 +73,6 @@ def experiment_of(options: Options, hosts: "Hosts") -> "Experiment":
         layers=scale.layers if options.layers is None else options.layers,
         training=training_of(options, scale.training),
     )
-    halved = jax.default_backend() != "cpu" and options.recipe == "default"
     with progress_bar(hosts) as show:
         benchmark = rami.load_rami(
             options.data,
@@ -71,7 +82,7 @@ def experiment_of(options: Options, hosts: "Hosts") -> "Experiment":
             speech=options.speech,
             distinct_fakes=options.distinct_fakes,
             recipe=options.recipe,
-            compute=compute_of(options, "bfloat16" if halved else "float32"),
+            compute=compute_of(options, usual_precision(options)),
             caching=Caching(options.cache_precision, options.cache_gb),
             on_progress=lambda done, total: show("Simulating the corpus", done, total),
         )

@@ -22,6 +22,7 @@ class Corpus:
         simulated: Whether the audio is simulated, so that outputs can say so.
         archive: The zip file that holds the paths, if they are not on disk.
         leave_out_hint: How to run without the tasks that lack a class, for messages.
+        remarks: What the reader decided or noticed that its user should know.
     """
 
     source: Path
@@ -30,12 +31,14 @@ class Corpus:
     simulated: bool = False
     archive: Path | None = None
     leave_out_hint: str = "add some, or leave this task out"
+    remarks: tuple[str, ...] = ()
 
 
 def missing_classes(corpus: Corpus) -> list[tuple[str, str, int]]:
     """Each task, split and label without an utterance, among the splits that the corpus uses."""
-    present = set(corpus.table.groupby(["task", "split", "label"]).groups)
-    used_splits = set(corpus.table["split"].unique())
+    cells = corpus.table[["task", "split", "label"]].drop_duplicates()
+    present = set(cells.itertuples(index=False, name=None))
+    used_splits = set(cells["split"])
     return [
         (task, split, label)
         for task in corpus.tasks
@@ -54,10 +57,13 @@ def split_problems(corpus: Corpus) -> list[str]:
     ]
     table = corpus.table
     for column in ("id", "path"):
-        leaked = table.groupby(column)["split"].transform("nunique") > 1
+        pairs = table.loc[table[column].duplicated(keep=False), [column, "split"]].drop_duplicates()
+        leaked: dict[str, list[str]] = {}
+        for name, split in pairs[pairs[column].duplicated(keep=False)].to_numpy():
+            leaked.setdefault(name, []).append(split)
         problems += [
-            f"{name} is in the {' and '.join(splits.unique())} splits: keep it in one"
-            for name, splits in table[leaked].groupby(column)["split"]
+            f"{name} is in the {' and '.join(splits)} splits: keep it in one"
+            for name, splits in sorted(leaked.items())
         ]
-        table = table[~leaked]
+        table = table[~table[column].isin(leaked)] if leaked else table
     return problems

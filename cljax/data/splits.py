@@ -1,6 +1,7 @@
-"""Carving a speaker-disjoint dev set out of training data."""
+"""Carving speaker-disjoint dev and test sets out of training data."""
 
-from collections.abc import Collection
+import hashlib
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,10 @@ DEV_SHARE = 0.2
 SEARCH_STARTS = 64
 # Shares are whole thousandths, so that ties break the same way on every machine.
 SHARE_UNITS = 1000
+# Where in [0, 1) the hashes of each held-out split lie. Dev borders on both other splits, so it
+# is the first to lend a speaker, and one seldom has to cross from training to test.
+HELD_OUT_BANDS = {"test": (0.0, 0.2), "dev": (0.2, 0.4)}
+MIN_TRAIN_SHARE = 0.4
 
 
 def one_sided_tasks(table: pd.DataFrame, dev_speakers: Collection[str]) -> list[str]:
@@ -49,3 +54,61 @@ def choose_dev_speakers(table: pd.DataFrame, share: float = DEV_SHARE) -> frozen
     starts = np.random.RandomState(0).random_sample((SEARCH_STARTS, len(counts))) < share
     best = min(map(descend, starts), key=lambda in_dev: int(cost(in_dev @ counts)))
     return frozenset(by_speaker.index[best])
+
+
+def split_by_hash(
+    groups: Sequence[str], labels: np.ndarray, held_out: Collection[str], salt: str = ""
+) -> np.ndarray | None:
+    """Each utterance's split, with every group whole in one and both classes in each.
+
+    A hash of its name gives a group its split, so a speaker has the same one in every task and
+    in every manifest. A group is moved only to a split that would lack a class, or to a training
+    set that would hold under `MIN_TRAIN_SHARE` of a class's groups.
+
+    Args:
+        groups: Each utterance's speaker, or whatever else must stay together.
+        labels: Each utterance's class.
+        held_out: The splits to make besides `train`.
+        salt: Gives another draw.
+
+    Returns:
+        None if there is no such split: a class has fewer groups than there are splits.
+    """
+    codes, distinct = pd.factorize(np.array(groups, object))
+    hashes = b"".join(hashlib.sha256(f"{salt}{name}".encode()).digest()[:8] for name in distinct)
+    places, rank = np.unique(np.frombuffer(hashes, ">u8") / 2.0**64, return_inverse=True)
+    group_of = rank[codes]
+    holds = np.zeros((2, len(places)), bool)
+    holds[labels, group_of] = True
+    bands = {name: band for name, band in HELD_OUT_BANDS.items() if name in held_out}
+    names, train = [*bands, "train"], len(bands)
+    if holds.sum(axis=1).min() < len(names):
+        return None
+
+    splits = np.full(len(places), train)
+    for split, (low, high) in enumerate(bands.values()):
+        splits[(low <= places) & (places < high)] = split
+    middles = [(low + high) / 2 for low, high in bands.values()] + [1.0]
+    spare = np.ones(len(places), bool)
+    for split, middle in enumerate(middles):
+        anchors = _nearest_cover(np.abs(places - middle) * (splits != split), holds & spare)
+        splits[anchors], spare[anchors] = split, False
+    for of_class in holds:
+        lacking = int(MIN_TRAIN_SHARE * of_class.sum()) - (of_class & (splits == train)).sum()
+        movable = np.flatnonzero(of_class & spare & (splits != train))
+        splits[movable[::-1][: max(lacking, 0)]] = train
+    return np.array(names, object)[splits[group_of]]
+
+
+def _nearest_cover(distances: np.ndarray, holds: np.ndarray) -> list[int]:
+    """The nearest group with both classes, or the nearest pair with one each.
+
+    Either uses up one holder of each class, so the choice never leaves a later split short.
+    """
+    genuine, spoofed = holds
+    covers = [
+        [int(np.where(kind, distances, np.inf).argmin()) for kind in kinds]
+        for kinds in ([genuine & spoofed], [genuine & ~spoofed, spoofed & ~genuine])
+        if all(kind.any() for kind in kinds)
+    ]
+    return min(covers, key=lambda cover: distances[cover].sum())

@@ -6,9 +6,13 @@ at a line.
 
 import csv
 import io
+import json
 import re
+import warnings
+import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pandas as pd
@@ -22,6 +26,15 @@ LABEL_WORDS = {
     **dict.fromkeys(("bonafide", "bona_fide", "genuine", "real"), GENUINE),
     **dict.fromkeys(("spoof", "spoofed", "fake", "replay", "replayed"), SPOOF),
 }
+LABEL_REMEDY = "Use 0, bonafide, genuine or real for genuine speech, and 1, spoof, fake or replay."
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("dev", "development", "val", "valid", "validation"), "dev"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+}
+# What people write for "does not apply", in the form of `canonical`: a hyphen is an underscore.
+NOTHING = {"", "_", "n/a", "na", "none", "unknown"}
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _LABELS = {**LABEL_WORDS, "0": GENUINE, "0.0": GENUINE, "1": SPOOF, "1.0": SPOOF}
 _SEPARATORS = (",", "\t", ";", "|", " ")
 _SHOWN_CHARACTERS = 80
@@ -36,11 +49,15 @@ def read_table(
     required: Sequence[str],
     optional: Sequence[str] = (),
     aliases: Mapping[str, str] | None = None,
+    *,
+    allow_blanks: bool = False,
+    max_rows: int | None = None,
 ) -> pd.DataFrame:
-    """Reads a UTF-8 table whose header is the first line that names the required columns.
+    """Reads a table whose header is the first line that names the required columns.
 
-    The separator may be a comma, tab, semicolon, bar or spaces. Titles above the header and
-    empty rows are skipped. A table with a header and no rows comes back empty.
+    The file is Unicode text or an Excel workbook. The separator may be a comma, tab, semicolon,
+    bar or spaces. Titles above the header and empty rows are skipped. A table with a header and
+    no rows comes back empty.
 
     Args:
         path: The file.
@@ -48,16 +65,33 @@ def read_table(
         optional: Other columns to recognise in any spelling. The rest keep their own names.
         aliases: Other names for columns, such as `{"cm_score": "score"}`. One applies only
             where the header lacks the name it stands for.
+        allow_blanks: Leave empty cells of required columns to the caller.
+        max_rows: More lines than this below the header are refused before they are parsed.
     """
-    *head, tail = (_read_text(path) + "\n").split("\n", MAX_TITLE_LINES)
-    position, separator, names = _find_header(path, head, required, optional, aliases or {})
+    sheets = _read_sheets(path) if path.suffix.lower() in WORKBOOK_SUFFIXES else [_read_text(path)]
+    found, faults = [], []
+    for sheet in sheets:
+        lines = (sheet + "\n").split("\n", MAX_TITLE_LINES)
+        try:
+            found.append(
+                (lines, *_find_header(path, lines[:-1], required, optional, aliases or {}))
+            )
+        except NoHeaderError as error:
+            faults.append(error)
+    if not found:
+        raise faults[0]
+    if len(found) > 1:
+        raise InputError(f"{path} has {len(found)} sheets with such a table. Merge them into one.")
+    lines, position, separator, names = found[0]
     if repeated := [name for name in (*required, *optional) if names.count(name) > 1]:
         raise InputError(f"{path} has more than one {repeated[0]!r} column. Keep one of them.")
-    text = "\n".join([*head[position:], tail])
+    text = "\n".join(lines[position:])
+    if max_rows is not None and text.rstrip().count("\n") > max_rows:
+        raise InputError(f"{path} is over the limit of {max_rows:,} rows. Use a part of it.")
     table = _parse(path, text, position, separator, len(names)).iloc[1:]
     table = table.set_axis(names, axis="columns")
     table = table.loc[:, (table.columns != "") & ~table.columns.duplicated()]
-    for name in required:
+    for name in () if allow_blanks else required:
         refuse_cells(path, table[name], table[name] == "", "Fill it in or delete the row.")
     return table
 
@@ -80,16 +114,22 @@ def canonical(word: str) -> str:
     return re.sub(r"[\s_-]+", "_", word.strip().lower())
 
 
+def is_among(cells: pd.Series, words: set[str]) -> pd.Series:
+    """Whether each cell is one of the words, in the form of `canonical`."""
+    return cells.isin([cell for cell in cells.unique() if canonical(cell) in words])
+
+
 def parse_labels(path: Path, cells: pd.Series) -> np.ndarray:
     """0 for genuine and 1 for spoof, from those digits or `LABEL_WORDS` in any case."""
-    labels = cells.map({cell: _LABELS.get(canonical(cell), -1) for cell in cells.unique()})
-    refuse_cells(
-        path,
-        cells,
-        labels < 0,
-        "Use 0, bonafide, genuine or real for genuine speech, and 1, spoof, fake or replay.",
-    )
-    return labels.to_numpy(np.int32)
+    labels = label_codes(cells)
+    refuse_cells(path, cells, labels < 0, LABEL_REMEDY)
+    return labels
+
+
+def label_codes(cells: pd.Series) -> np.ndarray:
+    """Like `parse_labels`, with -1 for a cell that is no label."""
+    codes = {cell: _LABELS.get(canonical(cell), -1) for cell in cells.unique()}
+    return cells.map(codes).to_numpy(np.int32)
 
 
 def parse_numbers(path: Path, cells: pd.Series) -> np.ndarray:
@@ -111,12 +151,18 @@ def parse_numbers(path: Path, cells: pd.Series) -> np.ndarray:
 
 def refuse_cells(path: Path, cells: pd.Series, bad: pd.Series | np.ndarray, remedy: str) -> None:
     """Raises an `InputError` that points at the first of the bad cells, if there are any."""
+    for problem in cell_problems(cells, bad, remedy):
+        raise InputError(f"{path}, {problem}")
+
+
+def cell_problems(cells: pd.Series, bad: pd.Series | np.ndarray, remedy: str) -> list[str]:
+    """One description of the bad cells, which points at the first, or none if there are none."""
     faulty = cells[bad]
     if faulty.empty:
-        return
+        return []
     value = repr(faulty.iloc[0][:_SHOWN_CHARACTERS]) if faulty.iloc[0] else "empty"
     others = f" (the first of {len(faulty):,} such lines)" if len(faulty) > 1 else ""
-    raise InputError(f"{path}, line {faulty.index[0]}: {cells.name} is {value}{others}. {remedy}")
+    return [f"line {faulty.index[0]}: {cells.name} is {value}{others}. {remedy}"]
 
 
 def number_or_nan(cell: str) -> float:
@@ -127,14 +173,42 @@ def number_or_nan(cell: str) -> float:
         return np.nan
 
 
-def _read_text(path: Path) -> str:
-    not_text = InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
+def _check_size(path: Path, size_bytes: int) -> None:
+    if size_bytes > MAX_TABLE_BYTES:
+        raise InputError(f"{path} is over the limit of 1 GiB for a table. Split it.")
+
+
+def _read_bytes(path: Path) -> bytes:
     try:
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise InputError(f"{path} is over the limit of 1 GiB for a table. Split it.")
-        text = path.read_text(encoding="utf-8-sig")
+        _check_size(path, path.stat().st_size)
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def _read_sheets(path: Path) -> list[str]:
+    """Each sheet of a workbook as CSV, with formulas as the values that were saved for them."""
+    content = io.BytesIO(_read_bytes(path))
+    try:
+        _check_size(path, sum(member.file_size for member in zipfile.ZipFile(content).infolist()))
+        with warnings.catch_warnings(action="ignore"):  # About styles that openpyxl lacks.
+            sheets = pd.read_excel(
+                content, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+            )
+    except (zipfile.BadZipFile, KeyError, OSError, ParseError) as error:
+        raise InputError(
+            f"{path} is not a readable Excel workbook. Save it again, without a password."
+        ) from error
+    return [
+        sheet.to_csv(header=False, index=False, lineterminator="\n") for sheet in sheets.values()
+    ]
+
+
+def _read_text(path: Path) -> str:
+    not_text = InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
+    content = _read_bytes(path)
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
     except UnicodeDecodeError as error:
         raise not_text from error
     if "\0" in text:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cljax.data.rami.sources.lists import find_root, read_list
+from cljax.data.rami.sources.lists import Part, find_root
 
 LISTS = {
     "train": ("ASVspoof5.train.tsv", "flac_T"),
@@ -25,17 +25,18 @@ COLUMNS = (
 )
 
 
+def parts(root: Path) -> list[Part]:
+    """Where the partitions lie in the corpus's folder."""
+    return [
+        Part(split, root / list_name, root / audio_folder, COLUMNS)
+        for split, (list_name, audio_folder) in LISTS.items()
+    ]
+
+
 def read_asvspoof5(folder: Path) -> pd.DataFrame:
     """Reads the folder that holds the three lists and the three audio folders."""
     root = find_root(folder, LISTS["train"][0], "ASVspoof 5")
-    parts = []
-    for split, (list_name, audio_folder) in LISTS.items():
-        rows = read_list(root / list_name, COLUMNS)
-        parts.append(
-            rows[["name", "label", "generator", "speaker"]].assign(
-                audio_path=f"{root / audio_folder}/" + rows["name"] + ".flac",
-                split=split,
-                recording=rows["recording"].mask(rows["recording"] == "-", rows["name"]),
-            )
-        )
-    return pd.concat(parts, ignore_index=True)
+    rows = pd.concat([part.read() for part in parts(root)], ignore_index=True)
+    return rows[["name", "label", "generator", "speaker", "audio_path", "split"]].assign(
+        recording=rows["recording"].mask(rows["recording"] == "-", rows["name"])
+    )

@@ -1,0 +1,113 @@
+"""Making the splits that a manifest's tasks lack."""
+
+import os
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cljax.data.corpus import CLASS_NAMES, SPLITS
+from cljax.data.splits import HELD_OUT_BANDS, split_by_hash
+from cljax.data.tables import NOTHING, is_among
+
+MAX_DRAWS = 32
+
+
+class Filled(NamedTuple):
+    """Each row's split, and by title what kept a task from getting its splits."""
+
+    splits: np.ndarray
+    problems: dict[str, str]
+    remarks: list[str]
+
+
+class _Draw(NamedTuple):
+    """The rows of one task that are shared among `train` and the splits that it lacks."""
+
+    rows: np.ndarray
+    groups: list[str]
+    lacking: tuple[str, ...]
+
+
+def fill_splits(table: pd.DataFrame) -> Filled:
+    """Takes each task's missing splits from its training rows, or from all if it names none."""
+    splits, labels = table["split"].to_numpy(object, copy=True), table["label"].to_numpy()
+    speakers = table["speaker"].mask(is_among(table["speaker"], NOTHING), "")
+    speakers = speakers.map({name: name.lower() for name in speakers.unique()}).to_numpy(object)
+    paths, ids = table["path"].to_numpy(object), table["id"].to_numpy(object)
+    draws, problems, remarks = [], {}, []
+    for task, rows in table.groupby("task_title", sort=False).indices.items():
+        given = splits[rows]
+        lacking = tuple(split for split in HELD_OUT_BANDS if split not in given)
+        rows = rows[(given == "train") | (given == "")]
+        if not len(rows):
+            problems[task] = (
+                f"task {task!r} has no training rows: add some, empty its split cells to have "
+                "them drawn, or leave it out and use `cljax score` on it"
+            )
+        elif lacking:
+            # Without a speaker, files of one name stay together: a fake often has its source's.
+            for files in ((path.rpartition(os.sep)[2] for path in paths[rows]), ids[rows]):
+                groups = [
+                    who or f"/{file}" for who, file in zip(speakers[rows], files, strict=True)
+                ]
+                if (made := split_by_hash(groups, labels[rows], lacking)) is not None:
+                    splits[rows] = made
+                    draws.append(_Draw(rows, groups, lacking))
+                    break
+            else:
+                problems[task] = _too_few(task, groups, labels[rows], lacking, any(speakers[rows]))
+
+    if not _agree(draws, paths, splits):
+        for attempt in range(1, MAX_DRAWS):
+            for rows, groups, lacking in draws:
+                splits[rows] = split_by_hash(groups, labels[rows], lacking, f"{attempt} ")
+            if _agree(draws, paths, splits):
+                remarks.append(
+                    "Small tasks share files, so their splits were drawn together. "
+                    "A task alone would get other splits: for `cljax update`, write a split column."
+                )
+                break
+        else:
+            problems[""] = (
+                "the tasks share files, and no draw gave each task both classes in every split "
+                "with each file in one: write the splits yourself, or merge the smallest tasks"
+            )
+    return Filled(splits, problems, remarks + _speaker_remarks(speakers, splits))
+
+
+def _agree(draws: list[_Draw], paths: np.ndarray, splits: np.ndarray) -> bool:
+    """Whether tasks that lack the same splits have drawn the same one for each shared file."""
+    for lacking in {draw.lacking for draw in draws}:
+        rows = np.concatenate([draw.rows for draw in draws if draw.lacking == lacking])
+        if len(set(zip(paths[rows], splits[rows], strict=True))) > len(set(paths[rows])):
+            return False
+    return True
+
+
+def _too_few(
+    task: str, groups: list[str], labels: np.ndarray, lacking: tuple[str, ...], by_speaker: bool
+) -> str:
+    counts = " and ".join(
+        f"{len(set(np.array(groups, object)[labels == label]))} {name}"
+        for label, name in CLASS_NAMES.items()
+    )
+    splits = [split for split in SPLITS if split == "train" or split in lacking]
+    unit, remedy = "files", "add some, or leave this task out"
+    if by_speaker:
+        unit = "speakers"
+        remedy = "add some, write the splits yourself, or drop the speaker column to split by file"
+    return (
+        f"task {task!r} has {counts} {unit} to share among {', '.join(splits)}, and needs "
+        f"{len(splits)} of each: {remedy}"
+    )
+
+
+def _speaker_remarks(speakers: np.ndarray, splits: np.ndarray) -> list[str]:
+    trained, tested = (set(speakers[splits == split]) - {""} for split in ("train", "test"))
+    if not (both := trained & tested):
+        return []
+    return [
+        f"Test EERs may be too low: {len(both)} of {len(tested)} test speakers, such as "
+        f"{min(both)!r}, are also trained on. A split column can keep them apart."
+    ]

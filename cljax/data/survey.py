@@ -1,0 +1,67 @@
+"""A quick look at a corpus's audio: which files are there, and what their headers say."""
+
+import itertools
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import soundfile
+
+from cljax.data.audio import AudioError, read_recording
+
+MAX_CHANNELS = 64
+MAX_RECORDING_SECONDS = 3600
+SURVEYED_FILES = 5000
+_NAMED_MISSING = 3
+
+
+class Survey(NamedTuple):
+    """What was found.
+
+    Attributes:
+        headers: The usable rows that were looked at, with `channels`, `sample_rate_hz` and
+            `seconds`.
+    """
+
+    headers: pd.DataFrame
+    problems: list[str]
+
+
+def survey_audio(table: pd.DataFrame) -> Survey:
+    """Looks for every file, and opens about `SURVEYED_FILES`, spread over each task and class."""
+    paths = table["path"].unique().tolist()
+    missing = list(itertools.filterfalse(os.path.isfile, paths))
+    problems = []
+    if missing:
+        problems.append(
+            f"{len(missing):,} of {len(paths):,} audio files are missing, such as "
+            f"{', '.join(missing[:_NAMED_MISSING])}. Restore them or delete their rows. Relative "
+            "paths start at the manifest's folder."
+        )
+    present = table[~table["path"].isin(missing)]
+    cells = present.groupby(["task", "label"])
+    stride = 1
+    if len(present) > SURVEYED_FILES:
+        stride = cells["path"].transform("size") * cells.ngroups // SURVEYED_FILES + 1
+    chosen = present[cells.cumcount() % stride == 0]
+    found = []
+    for path in chosen["path"].unique():
+        try:
+            found.append((path, *_header(Path(path))))
+        except AudioError as error:
+            problems.append(str(error))
+    headers = pd.DataFrame(found, columns=["path", "channels", "sample_rate_hz", "seconds"])
+    return Survey(chosen[["path", "task_title", "label"]].merge(headers), problems)
+
+
+def _header(path: Path) -> tuple[int, int, float]:
+    read_recording(path, seconds=0)
+    info = soundfile.info(path)
+    if info.channels > MAX_CHANNELS:
+        detail = f"{info.channels}, over the limit of {MAX_CHANNELS}: keep the ones you need"
+        raise AudioError(str(path), "too many channels", detail)
+    if info.duration > MAX_RECORDING_SECONDS:
+        detail = f"{info.duration:,.0f} s, over the limit of {MAX_RECORDING_SECONDS:,}"
+        raise AudioError(str(path), "too long", f"{detail}: cut it into utterances")
+    return info.channels, info.samplerate, info.duration
