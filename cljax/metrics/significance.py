@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special, stats
 
 CONFIDENCE = 0.95
 # Differences of EERs that are equal on paper must stay zeros and ties after float arithmetic.
@@ -15,7 +15,7 @@ def interval_half_width(values: ArrayLike) -> float:
     values = np.asarray(values, np.float64)
     if len(values) < 2:
         return np.nan
-    quantile = stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1)
+    quantile = special.stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2)
     return float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
 
 
@@ -42,7 +42,9 @@ def paired_t_p(differences: ArrayLike) -> float:
         return np.nan
     if np.ptp(differences) == 0:
         return np.nan if differences.any() else 1.0
-    return float(stats.ttest_1samp(differences, 0).pvalue)
+    # SciPy's own test spends a millisecond on its arguments, and a grid asks thousands of times.
+    t = differences.mean() / differences.std(ddof=1) * np.sqrt(len(differences))
+    return float(2 * special.stdtr(len(differences) - 1, -abs(t)))
 
 
 def holm(p_values: ArrayLike) -> np.ndarray:

@@ -3,6 +3,7 @@
 import io
 import math
 import textwrap
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,16 +32,18 @@ _COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#
 _MARKERS = "os^DvPX*"
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _PANELS_PER_ROW = 4
-_PNG_DPI = 150
+PNG_DPI = 180
 
 
 def render(drawings: Mapping[str, Callable[[], Figure]]) -> dict[str, bytes]:
     """The content of each drawing's PNG and PDF file, by file name."""
     files = {}
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        # One warning for every character and file would bury the tables.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         for name, draw in drawings.items():
             figure = draw()
-            files[f"{name}.png"] = _encode(figure, format="png", dpi=_PNG_DPI)
+            files[f"{name}.png"] = _encode(figure, format="png", dpi=PNG_DPI)
             figure.set_layout_engine("none")  # Laying out is half the cost of saving.
             files[f"{name}.pdf"] = _encode(figure, format="pdf", metadata={"CreationDate": None})
     return files
@@ -66,7 +69,12 @@ def add_legend(figure: Figure, handles: Any, names: Sequence[str]) -> None:
     labels = [wrap(name, 32) for name in names]
     longest = max(len(line) for label in labels for line in label.split("\n"))
     columns = max(1, int(figure.get_figwidth() / (0.7 + 0.075 * longest)))
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=3)
+    # Before Matplotlib 3.10, a legend dropped a label that it was given with a leading underscore.
+    legend = figure.legend(
+        handles, ["label"] * len(labels), loc="outside lower center", ncols=columns, handlelength=3
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
     figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(labels) / columns) - 1))
 
 

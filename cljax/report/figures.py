@@ -1,33 +1,67 @@
 """The figures of a report."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cljax.metrics import continual, significance
+from cljax.report.curves import det_curves, learning_curves
 from cljax.report.drawing import add_legend, look, new_figure, render, short, wrap
 from cljax.report.sequences import Sequences
 from cljax.report.study import Study
 from cljax.report.tables import ENDS, ae_by_end, ordinal, position_names, titled
 
+MAX_METHODS = 16
+"""A figure of more could not be read."""
+CAPTIONS = {
+    "eer_matrices": "Each row is a model, and each column a test set. Bold: just learned.",
+    "forgetting_curves": "A rising line is forgetting.",
+    "ae_by_first_and_last": "How much the place of a task in the ordering matters.",
+    "det_curves": (
+        "Both axes are on the normal-deviate scale, and lower left is better. A curve crosses the "
+        "diagonal at its EER. Rates under 0.05% are drawn along the axes."
+    ),
+    "learning_curves": "The kept model of each step is that of its best epoch, not its last.",
+}
 _MAX_ANNOTATED_TASKS = 8
 _MAX_CURVE_PANELS = 7
 
 
-def draw_figures(study: Study, sequences: Sequences) -> dict[str, bytes]:
-    """The content of each figure's PNG and PDF file, by file name."""
-    if sequences.metrics.empty:
+def draw_figures(
+    study: Study, sequences: Sequences, curves: pd.DataFrame, history: pd.DataFrame
+) -> dict[str, bytes]:
+    """The content of each figure's PNG and PDF file, by file name.
+
+    Args:
+        study: For titles.
+        sequences: Those of the first `MAX_METHODS` methods are drawn.
+        curves: `Finals.curves`.
+        history: From `mean_history`.
+    """
+    methods = list(sequences.by_method)[:MAX_METHODS]
+    if not methods:
         return {}
-    drawings = {"eer_matrices": _eer_matrices}
+    # A method's sequences are adjacent, so this cut keeps the arrays' rows in step.
+    shown = dataclasses.replace(
+        sequences, metrics=sequences.metrics[sequences.metrics["method"].isin(methods)]
+    )
+    drawings: dict[str, Callable[[], Figure]] = {}
     if len(sequences.tasks) > 1:
-        drawings["forgetting_curves"] = _forgetting_curves
-    if sequences.only_ordering is None:
-        drawings["ae_by_first_and_last"] = _ae_by_first_and_last
-    return render({name: partial(draw, study, sequences) for name, draw in drawings.items()})
+        drawings["eer_matrices"] = partial(_eer_matrices, study, shown)
+        drawings["forgetting_curves"] = partial(_forgetting_curves, study, shown)
+    if shown.only_ordering is None:
+        drawings["ae_by_first_and_last"] = partial(_ae_by_first_and_last, study, shown)
+    for draw, table in ((det_curves, curves), (learning_curves, history)):
+        if len(table) and len(own := table[table["method"].isin(methods)]):
+            drawings[draw.__name__] = partial(draw, study, own, methods)
+    return render(drawings)
 
 
 def _eer_matrices(study: Study, sequences: Sequences) -> Figure:
@@ -82,10 +116,11 @@ def _forgetting_curves(study: Study, sequences: Sequences) -> Figure:
         for panel, task in zip(panels[1:], followed, strict=True):
             panel.plot(steps[task:], eers[task:, task], **look(number))
     suffix = "" if sequences.only_ordering else f" {word}"
-    titles = ["All learned so far", *(short(names[task]) + suffix for task in followed)]
+    titles = ["All learned so far", *(wrap(names[task] + suffix, 24) for task in followed)]
     for panel, panel_title in zip(panels, titles, strict=True):
         panel.set(title=panel_title, xlabel=f"{word.capitalize()}s learned")
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        panel.tick_params(labelbottom=True)
         panel.grid(axis="y", color="0.9")
     panels[0].set_ylim(0, max(1.05 * panels[0].get_ylim()[1], 1))
     figure.supylabel("EER, %")

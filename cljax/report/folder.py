@@ -1,9 +1,8 @@
 """Making a report, writing its folder and printing it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 from rich.console import Console
@@ -11,25 +10,30 @@ from rich.text import Text
 
 from cljax.errors import InputError, raise_problems
 from cljax.files import atomic
-from cljax.report import formats
+from cljax.report import detail_tables, formats
 from cljax.report.choice import choice_warnings, choose_settings
-from cljax.report.figures import draw_figures
-from cljax.report.sequences import collect_sequences
+from cljax.report.curves import LOSS, mean_history
+from cljax.report.details import collect_details
+from cljax.report.diagnostics import diagnostic_tables
+from cljax.report.figures import CAPTIONS, MAX_METHODS, draw_figures
+from cljax.report.finals import collect_finals
+from cljax.report.page import Pages, Section, to_html, to_markdown
+from cljax.report.sequences import SEQUENCE_KEY, collect_sequences
+from cljax.report.settings import settings_tables
 from cljax.report.statistics import compare_with_baseline, summarise
-from cljax.report.study import load_study
-from cljax.report.tables import build_tables, build_warnings, titled
+from cljax.report.study import Study, load_study
+from cljax.report.tables import build_warnings, forgetting_tables, result_tables, titled
+from cljax.report.tensorboard import write_curves
 from cljax.runs.results import to_csv
 
+PAGE_FILE = "report.html"
 INVENTORY_FILE = ".cljax-report"
 """Lists the files that cljax wrote in a folder: the only ones that it may replace or remove."""
-
-
-class Pages(NamedTuple):
-    """The part of a report that people read."""
-
-    title: str
-    tables: Sequence[formats.Table]
-    warnings: Sequence[str]
+_FIGURES_BY_HEADING = {
+    "Forgetting": ("eer_matrices", "forgetting_curves", "ae_by_first_and_last"),
+    "One threshold": ("det_curves",),
+    "Training": ("learning_curves",),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,7 @@ class Report:
         choices: The dev EER of each setting in a grid, and which is chosen.
         tables: The formatted tables.
         warnings: What was left out or could not be checked.
+        data: Every CSV file, by its name less `.csv`.
     """
 
     folder: Path
@@ -53,42 +58,103 @@ class Report:
     choices: pd.DataFrame
     tables: tuple[formats.Table, ...]
     warnings: tuple[str, ...]
+    data: Mapping[str, pd.DataFrame]
 
 
-def write_report(paths: Sequence[Path], out: Path) -> Report:
-    """Writes the tables and figures of run folders or bare `results.csv` files to `out`.
+def write_report(paths: Sequence[Path], out: Path, *, tensorboard: Path | None = None) -> Report:
+    """Writes the page, tables and figures of run folders or bare `results.csv` files to `out`.
 
     An earlier report there is replaced. Other files are never changed.
+
+    Args:
+        paths: Runs of the same corpus and settings.
+        out: The report's folder.
+        tensorboard: A folder for the training curves as TensorBoard's event files.
     """
     study = load_study([Path(path) for path in paths])
     sequences = collect_sequences(study)
-    metrics = sequences.metrics
-    summary = summarise(pd.concat([metrics, sequences.joint_metrics]) if study.is_rami else metrics)
-    significance = compare_with_baseline(metrics)
-    choices = choose_settings(study)
-    tables = build_tables(study, sequences, summary, significance, choices)
-    warnings = build_warnings(study, sequences) + choice_warnings(study, choices)
-    report = Report(
-        Path(out), metrics, summary, significance, choices, tuple(tables), tuple(warnings)
-    )
+    if tensorboard is not None:
+        write_curves(study, Path(tensorboard))
+    details, finals = collect_details(study, sequences), collect_finals(study, sequences)
+    methods = list(sequences.by_method)
+    history = mean_history(study.read_history(also=lambda name: name in ("dev_eer", LOSS)), methods)
 
-    data = {"summary": summary, "significance": significance, "choices": choices}
-    csvs = {
-        name: x.assign(caveat=study.caveat)
-        for name, x in data.items()
-        if len(x) or name == "summary"
+    usual = pd.concat([sequences.metrics, sequences.joint_metrics if study.is_rami else None])
+    further = [name for name in details.metrics if name not in usual]
+    metrics = usual.merge(details.metrics[SEQUENCE_KEY + further], "left", SEQUENCE_KEY)
+    summary = summarise(metrics)
+    significance = compare_with_baseline(metrics[: len(sequences.metrics)])
+    choices = choose_settings(study)
+    tables_by_heading = {
+        "Results": result_tables(study, sequences, summary, significance, choices),
+        "Forgetting": forgetting_tables(study, sequences),
+        "One threshold": detail_tables.threshold_tables(study, sequences, details, summary),
+        "Kinds of spoof": detail_tables.breakdown_tables(study, sequences, details),
+        "Test speakers": detail_tables.speaker_tables(study, finals),
+        "Before learning": [detail_tables.unseen_table(study, sequences, details)],
+        "Routing": detail_tables.routing_tables(study, sequences, details, summary),
+        "Training": [],
+        "Diagnostics": diagnostic_tables(study),
+        "Settings and versions": settings_tables(study),
     }
-    pages = Pages(titled(study, "cljax report"), report.tables, report.warnings)
-    write_pages(report.folder, pages, {"sequences": metrics} | csvs, draw_figures(study, sequences))
-    return report
+    warnings = build_warnings(study, sequences) + choice_warnings(study, choices)
+    warnings += detail_tables.detail_warnings(study, sequences, details)
+    if len(methods) > MAX_METHODS:
+        warnings.append(f"The figures show the first {MAX_METHODS} of {len(methods)} methods.")
+    figures = draw_figures(study, sequences, finals.curves, history)
+    pages = _pages(study, tables_by_heading, figures, warnings)
+
+    frames = {
+        "summary": summary,
+        "significance": significance,
+        "choices": choices,
+        "sequence_details": details.metrics.dropna(axis="columns", how="all"),
+        "thresholds": details.thresholds,
+        "eer_by_group": details.breakdown,
+        "unseen": details.unseen,
+        "routing_by_step": details.routing,
+        "bootstrap": finals.intervals,
+        "speakers": finals.speakers,
+        "det_curves": finals.curves,
+        "learning_curves": history,
+    }
+    data = {"sequences": sequences.metrics} | {
+        name: frame.assign(caveat=study.caveat)
+        for name, frame in frames.items()
+        if len(frame) or name == "summary"
+    }
+    write_pages(Path(out), pages, data, figures)
+    shown = tuple(pages.tables), tuple(warnings)
+    return Report(Path(out), sequences.metrics, summary, significance, choices, *shown, data)
+
+
+def _pages(
+    study: Study,
+    tables_by_heading: Mapping[str, Sequence[formats.Table]],
+    figures: Mapping[str, bytes],
+    warnings: Sequence[str],
+) -> Pages:
+    """Every table that has something to show, titled with the study's caveat, in its section."""
+    tables, sections = [], []
+    for heading, candidates in tables_by_heading.items():
+        own = [replace(t, title=titled(study, t.title)) for t in candidates if t.rows]
+        stems = [stem for stem in _FIGURES_BY_HEADING.get(heading, ()) if f"{stem}.png" in figures]
+        if own or stems:
+            captions = {stem: CAPTIONS[stem] for stem in stems}
+            sections.append(Section(heading, [table.name for table in own], captions))
+        tables += own
+    title, simulated = titled(study, "cljax report"), bool(study.config.get("simulated"))
+    subtitle = f"From {', '.join(map(str, study.paths))}"
+    return Pages(title, tables, warnings, sections, simulated, subtitle)
 
 
 def write_pages(
     folder: Path, pages: Pages, data: Mapping[str, pd.DataFrame], figures: Mapping[str, bytes]
 ) -> None:
-    """Writes `report.md`, each table as LaTeX, each data frame as CSV, and the figures' files."""
+    """Writes the page as HTML and Markdown, tables as LaTeX, data as CSV, and the figures."""
     texts = {
-        "report.md": _markdown(pages, list(figures)),
+        PAGE_FILE: to_html(pages, figures),
+        "report.md": to_markdown(pages),
         **{f"{name}.csv": to_csv(frame) for name, frame in data.items()},
         **{f"{table.name}.tex": formats.to_latex(table) for table in pages.tables},
     }
@@ -101,12 +167,13 @@ def write_pages(
 
 
 def print_report(report: Report, console: Console) -> None:
-    """Prints the tables, the warnings and where the files are."""
-    print_pages(report.folder, Pages("", report.tables, report.warnings), console)
+    """Prints the main tables, the warnings and where the files are."""
+    main = [table for table in report.tables if table.is_main]
+    print_pages(report.folder / PAGE_FILE, Pages("", main, report.warnings), console)
 
 
-def print_pages(folder: Path, pages: Pages, console: Console) -> None:
-    """Prints what `write_pages` wrote to a folder."""
+def print_pages(place: Path, pages: Pages, console: Console) -> None:
+    """Prints tables and warnings, and the place where they were written."""
     for table in pages.tables:
         console.print(Text(f"\n{table.title}", style="bold"))
         console.print(formats.to_rich(table, console.width))
@@ -114,18 +181,7 @@ def print_pages(folder: Path, pages: Pages, console: Console) -> None:
             console.print(Text(table.note, style="dim"))
     for warning in pages.warnings:
         console.print(Text(f"\n{formats.one_line(warning)}", style="yellow"))
-    console.print(Text(f"\nTables and figures: {folder}"), soft_wrap=True)
-
-
-def _markdown(pages: Pages, figure_files: Sequence[str]) -> str:
-    images = [name for name in figure_files if name.endswith(".png")]
-    parts = [
-        f"# {pages.title}",
-        *(f"**Warning.** {formats.escape_markdown(warning)}" for warning in pages.warnings),
-        *map(formats.to_markdown, pages.tables),
-        *(f"![{Path(name).stem.replace('_', ' ')}]({name})" for name in images),
-    ]
-    return "\n\n".join(parts) + "\n"
+    console.print(Text(f"\nTables and figures: {formats.one_line(str(place))}"), soft_wrap=True)
 
 
 def _replace_files(folder: Path, files: Mapping[str, bytes]) -> None:

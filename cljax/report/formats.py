@@ -21,6 +21,7 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
         "±": r"$\pm$",
     }
 )
@@ -37,6 +38,7 @@ class Table:
         rows: Cells; empty where a value is undefined.
         note: How to read it.
         text_columns: How many columns, from the left, hold names rather than numbers.
+        is_main: Whether the terminal shows it too.
     """
 
     name: str
@@ -45,6 +47,7 @@ class Table:
     rows: Sequence[Sequence[str]]
     note: str = ""
     text_columns: int = 1
+    is_main: bool = True
 
 
 def one_line(text: str) -> str:
@@ -57,32 +60,38 @@ def escape_markdown(text: str) -> str:
 
 
 def escape_latex(text: str) -> str:
-    return re.sub(r"^-(?=\d)", "$-$", one_line(text).translate(_LATEX))
+    without_dashes = re.sub("-(?=-)", "-{}", one_line(text).translate(_LATEX))
+    return re.sub(r"(?<!\S)-(?=\d)", "$-$", without_dashes)
 
 
 def to_markdown(table: Table) -> str:
     header, *rows = ([*map(escape_markdown, row)] for row in (table.header, *table.rows))
     rule = _alignments(table, ":--", "--:")
     grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-    return f"## {escape_markdown(table.title)}\n\n{grid}\n\n{escape_markdown(table.note)}".strip()
+    return f"### {escape_markdown(table.title)}\n\n{grid}\n\n{escape_markdown(table.note)}".strip()
 
 
 def to_latex(table: Table) -> str:
-    """A `table` environment, which needs the booktabs package."""
+    """A `table` environment, which shrinks if it is wider than the line."""
     header, *rows = (
         " & ".join(map(escape_latex, row)) + r" \\" for row in (table.header, *table.rows)
     )
+    columns = _alignments(table, "l", "r")
+    if table.text_columns == len(columns):
+        columns[-1] = r"p{0.5\linewidth}"  # Sentences and settings must wrap.
     lines = [
+        r"% Needs \usepackage{booktabs,graphicx}",
         r"\begin{table}",
         r"\centering\small",
         r"\caption{" + escape_latex(f"{table.title}. {table.note}".strip()) + "}",
-        r"\begin{tabular}{" + "".join(_alignments(table, "l", "r")) + "}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        r"\begin{tabular}{" + "".join(columns) + "}",
         r"\toprule",
         header,
         r"\midrule",
         *rows,
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

@@ -121,16 +121,35 @@ def _matrices(
     positions = np.array(
         [[index[task] for task in ordering.split("-")] for ordering in keys["ordering"]], int
     ).reshape(len(keys), len(tasks))
-    rows = rows[rows["task"].isin(tasks)]
-    # An axis is never empty, so that a study without sequences needs no special case.
-    size = max(len(tasks), 1)
-    by_task = np.full((len(keys), size, size), np.nan)
     if keys.empty:
-        return keys, positions.reshape(0, size), by_task
+        # An axis is never empty, so that a study without sequences needs no special case.
+        positions = positions.reshape(0, max(len(tasks), 1))
+    return keys, positions, matrices_of(rows, "eer", keys, positions, tasks)
+
+
+def matrices_of(
+    rows: pd.DataFrame,
+    column: str,
+    keys: pd.DataFrame,
+    positions: np.ndarray,
+    tasks: tuple[str, ...],
+) -> np.ndarray:
+    """A column as `[sequence, step, position]`, for the sequences in `keys`. NaN where absent."""
+    count, size = positions.shape
     owners = pd.MultiIndex.from_frame(rows[SEQUENCE_KEY])
     sequence = pd.MultiIndex.from_frame(keys).get_indexer(owners)
-    by_task[sequence, rows["step"], rows["task"].map(index).to_numpy(int)] = rows["eer"]
-    return keys, positions, np.take_along_axis(by_task, positions[:, None, :], axis=2)
+    step, task = rows["step"].to_numpy(), pd.Index(tasks).get_indexer(rows["task"])
+    kept = (sequence >= 0) & (task >= 0) & (step < size)
+    by_task = np.full((count, size, size), np.nan)
+    by_task[sequence[kept], step[kept], task[kept]] = rows[column].to_numpy()[kept]
+    return np.take_along_axis(by_task, positions[:, None, :], axis=2)
+
+
+def pooled_eers(study: Study) -> pd.Series:
+    """The pooled EER after the last step, by `SEQUENCE_KEY`."""
+    rows = study.results[study.results["task"] == POOLED]
+    final = rows[rows["step"] == rows["ordering"].str.count("-")]
+    return final.set_index(SEQUENCE_KEY)["eer"].rename("pooled")
 
 
 def _joint_rows(results: pd.DataFrame, tasks: tuple[str, ...]) -> pd.DataFrame:
@@ -144,10 +163,8 @@ def _by_seed(rows: pd.DataFrame, tasks: tuple[str, ...]) -> pd.DataFrame:
 
 
 def _with_pooled_and_common(study: Study, metrics: pd.DataFrame, step: int) -> pd.DataFrame:
-    results, groups = study.results, study.groups[study.groups["task"] != POOLED]
-    pooled = results[(results["task"] == POOLED) & (results["step"] == step)]
+    groups = study.groups[study.groups["task"] != POOLED]
     per_group = groups[groups["step"] == step].groupby(SEQUENCE_KEY)["eer"]
     common = per_group.mean().where(per_group.size() == groups["task"].nunique())
-    for name, eers in (("pooled", pooled.set_index(SEQUENCE_KEY)["eer"]), ("common", common)):
-        metrics = metrics.join(eers.rename(name), on=SEQUENCE_KEY)
-    return metrics
+    metrics = metrics.join(pooled_eers(study), on=SEQUENCE_KEY)
+    return metrics.join(common.rename("common"), on=SEQUENCE_KEY)

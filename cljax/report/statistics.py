@@ -1,5 +1,8 @@
 """Means, intervals and paired tests over sequences."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import pandas as pd
 
 from cljax.metrics import significance
@@ -17,14 +20,13 @@ def summarise(metrics: pd.DataFrame) -> pd.DataFrame:
             metric,
             len(values),
             values.mean(),
-            values.std(),
+            values.std(ddof=1) if len(values) > 1 else np.nan,
             significance.interval_half_width(values),
-            values.index.nunique(),
-            significance.interval_half_width(values.groupby("seed").mean()),
+            len(seed_means),
+            significance.interval_half_width(seed_means),
         )
-        for method, of_method in metrics.groupby("method", sort=False)
-        for metric, column in of_method.set_index("seed")[_metric_names(metrics)].items()
-        if len(values := column.dropna())
+        for method, table in _by_method(metrics).items()
+        for metric, values, seed_means in _columns(table)
     ]
     columns = ["method", "metric", "n", "mean", "std", "ci95", "seeds", "seed_ci95"]
     return pd.DataFrame(rows, columns=columns)
@@ -36,10 +38,7 @@ def compare_with_baseline(metrics: pd.DataFrame) -> pd.DataFrame:
     Sequences are paired by ordering and seed. Holm's correction runs over the methods, for each
     metric and test. Without a baseline there are no rows.
     """
-    methods = {
-        method: rows.set_index(["ordering", "seed"])[_metric_names(metrics)]
-        for method, rows in metrics.groupby("method", sort=False)
-    }
+    methods = _by_method(metrics)
     baseline = next((name for name in BASELINES if name in methods), None)
     rows = [
         (
@@ -47,16 +46,15 @@ def compare_with_baseline(metrics: pd.DataFrame) -> pd.DataFrame:
             baseline,
             metric,
             len(differences),
-            differences.index.get_level_values("seed").nunique(),
+            len(seed_means),
             differences.mean(),
             significance.wilcoxon_p(differences),
             significance.paired_t_p(differences),
-            significance.paired_t_p(differences.groupby("seed").mean()),
+            significance.paired_t_p(seed_means),
         )
-        for method, values in methods.items()
+        for method, table in methods.items()
         if baseline and method != baseline
-        for metric, column in (values - methods[baseline]).items()
-        if len(differences := column.dropna())
+        for metric, differences, seed_means in _columns(table - methods[baseline])
     ]
     columns = ["method", "baseline", "metric", "pairs", "seeds", "difference"]
     table = pd.DataFrame(rows, columns=columns + [f"{test}_p" for test in TESTS])
@@ -65,5 +63,15 @@ def compare_with_baseline(metrics: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _metric_names(metrics: pd.DataFrame) -> list[str]:
-    return [name for name in metrics if name not in SEQUENCE_KEY]
+def _by_method(metrics: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Each method's metrics, by ordering and seed."""
+    indexed = metrics.set_index(SEQUENCE_KEY).astype(float)
+    return {name: x.droplevel("method") for name, x in indexed.groupby("method", sort=False)}
+
+
+def _columns(table: pd.DataFrame) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each metric that has values, with those and their means by seed."""
+    by_seed = table.groupby("seed").mean()
+    for name, values, means in zip(table, table.to_numpy().T, by_seed.to_numpy().T, strict=True):
+        if not np.isnan(values).all():
+            yield name, values[~np.isnan(values)], means[~np.isnan(means)]

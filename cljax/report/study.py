@@ -1,7 +1,7 @@
 """Merging runs that measured the same thing into one study."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,11 @@ import pandas as pd
 
 from cljax.errors import InputError, raise_problems
 from cljax.runs import results as run_files
+from cljax.runs.layout import HISTORY_FILE
 
 _MUST_MATCH = (
     "benchmark",
+    "own_data",
     "simulated",
     "recipe",
     "selection",
@@ -21,6 +23,7 @@ _MUST_MATCH = (
     "backbone_fingerprint",
     "settings",
 )
+TRAINING_KEY = ["method", "prefix", "seed"]
 _ROW_KEY = ["method", "ordering", "seed", "step", "task"]
 _ROUNDING = 1e-6
 """Copies of a result may differ by having been saved to six decimals."""
@@ -32,6 +35,7 @@ class Study:
 
     Attributes:
         paths: The run folders and bare tables that were read.
+        runs: The `config.json` of each folder that has one.
         config: What the runs' `config.json` files share; empty if none has one.
         results: The rows of `results.csv`, each once.
         groups: The rows of `groups.csv`, each once.
@@ -41,6 +45,7 @@ class Study:
     """
 
     paths: tuple[Path, ...]
+    runs: Mapping[Path, Mapping[str, Any]]
     config: Mapping[str, Any]
     results: pd.DataFrame
     groups: pd.DataFrame
@@ -49,12 +54,22 @@ class Study:
     unchecked: tuple[Path, ...]
 
     @property
+    def benchmark(self) -> str | None:
+        """None for bare results, and for own data, where the config's names only the model."""
+        return None if self.config.get("own_data") else self.config.get("benchmark")
+
+    @property
     def is_rami(self) -> bool:
-        return self.config.get("benchmark") == "rami"
+        return self.benchmark == "rami"
 
     @property
     def task_word(self) -> str:
-        return "environment" if self.config.get("benchmark") == "remasc" else "task"
+        return "environment" if self.benchmark == "remasc" and self._has_rooms_as_tasks else "task"
+
+    @property
+    def _has_rooms_as_tasks(self) -> bool:
+        """ReMASC's environments are numbered; its devices and cells have keys such as `d2`."""
+        return all(task.isdecimal() for task in self.config.get("tasks", ()))
 
     @property
     def caveat(self) -> str:
@@ -68,7 +83,28 @@ class Study:
 
     def task_title(self, task: str) -> str:
         title = self.config.get("task_titles", {}).get(task, task)
-        return task if title == task else f"{task} {title}"
+        return title if title == task or self.config.get("own_data") else f"{task} {title}"
+
+    def files(self, name: str) -> list[Path]:
+        """The file of that name in each run that has it."""
+        return [folder / name for folder in self.runs if (folder / name).exists()]
+
+    def read_details(self, name: str, key: Sequence[str]) -> pd.DataFrame:
+        """The rows of one of `DETAIL_COLUMNS`' tables, each once."""
+        return self._read(name, run_files.DETAIL_COLUMNS[name], key, lambda _: False)
+
+    def read_history(self, also: Callable[[str], bool]) -> pd.DataFrame:
+        """The rows of `history.csv`, each once, with the further columns that `also` accepts."""
+        key = [*TRAINING_KEY, "epoch"]
+        return self._read(HISTORY_FILE, key, key, also)
+
+    def _read(
+        self, name: str, columns: Sequence[str], key: Sequence[str], also: Callable[[str], bool]
+    ) -> pd.DataFrame:
+        tables = [run_files.read_written(path, columns, also) for path in self.files(name)]
+        if len(tables) > 1:
+            return pd.concat(tables).drop_duplicates(key, ignore_index=True)
+        return tables[0] if tables else run_files.no_rows(columns)
 
 
 def load_study(paths: Sequence[Path]) -> Study:
@@ -88,6 +124,7 @@ def load_study(paths: Sequence[Path]) -> Study:
     definitions = ChainMap(*(config.get("method_definitions", {}) for config in configs.values()))
     return Study(
         paths=tuple(runs),
+        runs={run_files.results_file(path).parent: config for path, config in configs.items()},
         config={**next(iter(configs.values()), {}), "method_definitions": definitions},
         results=results,
         groups=beside_results(run_files.GROUPS_FILE),

@@ -1,6 +1,6 @@
 """The tables of a report, with rates in percent."""
 
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -23,28 +23,35 @@ RAMI_HEADINGS = {
 }
 ENDS = {"first": 0, "last": -1}
 _NAMED_SEQUENCES = 5
+_MAX_TERMINAL_TASKS = 8
 
 
-def build_tables(
+def result_tables(
     study: Study,
     sequences: Sequences,
     summary: pd.DataFrame,
     comparisons: pd.DataFrame,
     choices: pd.DataFrame,
 ) -> list[Table]:
-    """Every table that has something to show, titled with the study's caveat."""
-    tables = [
+    """The headline figures and their tests. A table that has nothing to show has no rows."""
+    return [
         _summary(study, summary),
         _choices(summary, choices),
         _significance(study, comparisons),
         _final_eers(study, sequences),
+        _failures(study),
     ]
-    if study.is_rami:
-        tables.append(_retention(study, sequences))
+
+
+def forgetting_tables(study: Study, sequences: Sequences) -> list[Table]:
+    """How the EERs go from step to step, and what the ordering does to them."""
+    if len(sequences.tasks) < 2:
+        return []
+    title = f"Retention: EER on each {study.task_word} after each step, %"
+    tables = [by_step(study, sequences, sequences.eers, "retention", title, percent)]
     if sequences.only_ordering is None:
         tables += [_by_end(study, sequences, end) for end in ENDS]
-    tables.append(_failures(study))
-    return [replace(t, title=titled(study, t.title)) for t in tables if t.rows]
+    return tables
 
 
 def build_warnings(study: Study, sequences: Sequences) -> list[str]:
@@ -109,7 +116,8 @@ def _summary(study: Study, summary: pd.DataFrame) -> Table:
     rows = []
     for method, of_method in summary.groupby("method", sort=False):
         cells = {row.metric: percent(row.mean, row.ci95) for row in of_method.itertuples()}
-        rows.append([method, str(of_method["n"].max()), *(cells.get(m, "") for m in headings)])
+        if "ae" in cells:
+            rows.append([method, str(of_method["n"].max()), *(cells.get(m, "") for m in headings)])
     reading = (
         "Lower is better. AF is average forgetting, which counts an improvement as zero; FM is "
         "its signed form."
@@ -186,20 +194,30 @@ def _final_eers(study: Study, sequences: Sequences) -> Table:
     notes = [f"When learned: the mean EER on each {word} just after learning it."]
     notes += [f"{name}: {meanings[name]}." for name, eers in references.items() if not eers.empty]
     header = ["Method", *map(study.task_title, sequences.tasks), "Mean", "When learned"]
-    return Table("final_eer", f"Final EER by {word}, %", header, rows, " ".join(notes))
+    fits = len(sequences.tasks) <= _MAX_TERMINAL_TASKS
+    title = f"Final EER by {word}, %"
+    return Table("final_eer", title, header, rows, " ".join(notes), is_main=fits)
 
 
-def _retention(study: Study, sequences: Sequences) -> Table:
-    names = position_names(study, sequences)
-    steps = sequences.only_ordering or names
-    rows = [
-        [method, after, *map(percent, eers)]
-        for method, own in sequences.by_method.items()
-        for after, eers in zip(steps, sequences.eers[own].mean(0), strict=True)
-    ]
-    note = "Cells right of the diagonal are tasks not yet learned."
-    title = "Retention: EER on each task, %"
-    return Table("retention", title, ["Method", "After", *names], rows, note, text_columns=2)
+def by_step(
+    study: Study,
+    sequences: Sequences,
+    matrices: np.ndarray,
+    name: str,
+    title: str,
+    show: Callable[[float], str],
+) -> Table:
+    """Each method's mean of matrices that are laid out like `Sequences.eers`."""
+    names, rows = position_names(study, sequences), []
+    for method, own in sequences.by_method.items():
+        measured = matrices[own][~np.isnan(matrices[own, -1, -1])]
+        for after, values in zip(names, measured.mean(0) if len(measured) else (), strict=False):
+            rows.append([method, after, *map(show, values)])
+    word = study.task_word
+    note = f"Cells right of the diagonal are {word}s not yet learned."
+    if sequences.only_ordering is None:
+        note += f" The orderings differ, so {word}s go by their place in each."
+    return Table(name, title, ["Method", "After", *names], rows, note, 2, is_main=False)
 
 
 def _by_end(study: Study, sequences: Sequences, end: str) -> Table:
@@ -208,7 +226,7 @@ def _by_end(study: Study, sequences: Sequences, end: str) -> Table:
         for method, own in sequences.by_method.items()
     ]
     header = ["Method", *map(study.task_title, sequences.tasks)]
-    return Table(f"ae_by_{end}", f"AE by {end} {study.task_word}, %", header, rows)
+    return Table(f"ae_by_{end}", f"AE by {end} {study.task_word}, %", header, rows, is_main=False)
 
 
 def _failures(study: Study) -> Table:

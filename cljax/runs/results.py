@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 CONFIG_FILE, RESULTS_FILE = "config.json", "results.csv"
 FAILURES_FILE, GROUPS_FILE = "failures.csv", "groups.csv"
 DEV_RESULTS_FILE = "dev_results.csv"
-UTTERANCES_FILE = "utterances.csv"
+UTTERANCES_FILE, DIAGNOSTICS_FOLDER = "utterances.csv", "diagnostics"
 DECISIONS_FILE, BREAKDOWN_FILE = "decisions.csv", "breakdown.csv"
 ROUTING_ACCURACY_FILE, ORACLE_FILE = "routing_accuracy.csv", "oracle.csv"
 
@@ -42,7 +42,8 @@ BASELINES = ("naive", "sequential")
 # Names that already start with apostrophes get one more, so that reading can undo it.
 _FORMULA = r"(?='*\s*[=+\-@])"
 _TYPES = {
-    **dict.fromkeys(("method", "ordering", "prefix", "task", "by", "group", "speaker"), "str"),
+    **dict.fromkeys(("method", "ordering", "prefix", "task", "cause"), "str"),
+    **dict.fromkeys(("by", "group", "speaker"), "str"),
     **dict.fromkeys(("seed", "step", "epoch", "label", "spoofs", "utterances"), "int64"),
     "selected": "bool",
 }
@@ -145,6 +146,11 @@ def read_written(
     return without_guards(table)
 
 
+def no_rows(columns: Sequence[str]) -> pd.DataFrame:
+    """An empty table with the types that `read_written` gives."""
+    return pd.DataFrame({name: pd.Series(dtype=_TYPES.get(name, "float64")) for name in columns})
+
+
 def grids(methods: Iterable[str]) -> dict[str, list[str]]:
     """The methods that differ from another only in settings, by their name without any."""
     families: dict[str, list[str]] = {}
@@ -181,7 +187,7 @@ def _substitute(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataF
 
 def _read_failures(path: Path) -> pd.DataFrame:
     if not path.exists():
-        return pd.DataFrame(columns=FAILURE_COLUMNS).astype({"seed": np.int64})
+        return no_rows(FAILURE_COLUMNS)
     cells = _read_columns(path, FAILURE_COLUMNS)
     return cells.assign(seed=_counts(path, cells["seed"])).reset_index(drop=True)
 

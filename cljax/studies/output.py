@@ -8,7 +8,8 @@ from pathlib import Path, PurePath
 from matplotlib.figure import Figure
 
 from cljax.report.drawing import render
-from cljax.report.folder import Pages, write_pages
+from cljax.report.folder import write_pages
+from cljax.report.page import Pages, Section
 from cljax.report.tables import titled
 from cljax.runs.results import FAILURES_FILE
 from cljax.studies import figures, overlap, tables
@@ -16,7 +17,7 @@ from cljax.studies.findings import Findings
 
 
 def write_study(name: str, findings: Findings, folder: Path) -> Pages:
-    """Writes Markdown, LaTeX, CSV and any figure, in place of the study's earlier ones."""
+    """Writes HTML, Markdown, LaTeX, CSV and any figure, in place of the study's earlier ones."""
     design, study = findings.design, findings.first.study
     drawings: dict[str, Callable[[], Figure]] = {}
     if name == "overlap":
@@ -41,7 +42,9 @@ def write_study(name: str, findings: Findings, folder: Path) -> Pages:
         shown[0], note=f"{_conditions(findings)} {shown[0].note}".strip()
     )
     shown = [dataclasses.replace(t, title=titled(study, t.title)) for t in shown if t.rows]
-    pages = Pages(titled(study, design.title), shown, _warnings(findings))
+    section = Section("Results", [table.name for table in shown], dict.fromkeys(drawings, ""))
+    simulated = bool(study.config.get("simulated"))
+    pages = Pages(titled(study, design.title), shown, _warnings(findings), [section], simulated)
     data = {stem: frame.assign(caveat=study.caveat) for stem, frame in data.items()}
     write_pages(folder, pages, data, render(drawings))
     return pages

@@ -73,9 +73,9 @@ def test_caveats_and_odd_names_reach_every_output_as_text(tmp_path, monkeypatch)
     caveat = "simulated data; epoch selection saw the test set"
     latex = [path.read_text() for path in report.folder.glob("*.tex")]
     markdown = (report.folder / "report.md").read_text()
-    assert (len(titles), len(latex)) == (6, 5)
+    assert (len(titles), len(latex)) == (6, 10)
     assert all(caveat in text for text in titles + latex)
-    assert printed(report, 200).count(caveat) == markdown.count(caveat) - 1 == 5
+    assert (printed(report, 200).count(caveat), markdown.count(caveat)) == (4, 1 + len(latex))
     assert tasks[1] in printed(report, 200)
     assert r"\[red\]\$\\bad{\_\$\|&lt;b&gt;&amp;" in markdown
     assert r"{[}red{]}\$\textbackslash{}bad\{\_\$\textbar{}\textless{}b" in "".join(latex)
@@ -110,7 +110,8 @@ def test_a_run_without_sequences_still_reports(tmp_path, kept, tables, benchmark
     write_run(tmp_path, RESULTS.query(kept), benchmark=benchmark, tasks=["1", "2", "3"])
     (tmp_path / "failures.csv").write_text("method,prefix,seed,cause\newc,1,0,loss is NaN\n")
     report = write_report([tmp_path], tmp_path / "out")
-    assert {table.name for table in report.tables} - {"summary"} == tables | {"failures"}
+    usual = {"summary", "settings", "versions"}
+    assert {table.name for table in report.tables} - usual == tables | {"failures"}
     assert report.sequences.empty
 
 
@@ -128,8 +129,9 @@ def test_rami_reports_pooled_and_common_eers_and_the_joint_model(tmp_path, repor
         assert means[method, "pooled"] == eer_of(results, method, ordering, 0, step, "pooled")
     assert means["rfprompt", "af"] >= max(means["rfprompt", "fm"], 0)
     assert set(report.significance["baseline"]) == {"sequential"}
-    assert "Retention" in printed(report)
-    assert "environment" not in printed(report)
+    page = (report.folder / "report.md").read_text()
+    assert "Retention" in page and "Retention" not in printed(report)
+    assert "environment" not in page
 
 
 def test_the_command_reports_one_task_from_a_bare_file(tmp_path, capsys):
@@ -151,6 +153,7 @@ def test_overlapping_runs_merge_into_the_whole(tmp_path, report_of):
     ("results", "config", "cause"),
     [
         (RESULTS, {"recipe": "published"}, "recipe: default and published"),
+        (RESULTS, {"own_data": True}, "own_data: None and True"),
         (RESULTS, {"data_fingerprint": "xyz"}, "data_fingerprint"),
         (RESULTS, {"settings": {"training": {"epochs": 4}}}, "settings.training.epochs: 3 and 4"),
         (RESULTS, {"format_version": 2}, "Upgrade cljax"),
