@@ -13,8 +13,8 @@ from cljax.train.store import Hosts
 HEARTBEAT_SECONDS = 30
 
 
-def set_up_process(cpu_devices: int | None = None) -> Hosts:
-    """Turns on the compilation cache, and joins the other hosts if there are any."""
+def set_up_process(cpu_devices: int | None = None, *, alone: bool = False) -> Hosts:
+    """Turns on the compilation cache and, unless `alone`, joins any other hosts."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -23,7 +23,7 @@ def set_up_process(cpu_devices: int | None = None) -> Hosts:
         if cpu_devices < 1:
             raise InputError("--cpu-devices must be 1 or more.")
         jax.config.update("jax_num_cpu_devices", cpu_devices)
-    if not jax.distributed.is_initialized():
+    if not alone and not jax.distributed.is_initialized():
         _join_cluster()
     return Hosts(jax.process_index(), jax.process_count())
 

@@ -1,0 +1,101 @@
+"""Times `cljax score` with a paper-size M-ALRAD. Needs Linux and the `torch` extra.
+
+python benchmarks/scoring.py
+python benchmarks/scoring.py --only bulk --json
+"""
+
+import contextlib
+import dataclasses
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+import numpy as np
+
+from benchmarks import harness
+from benchmarks.harness import Row, Section
+from benchmarks.noise_corpus import write_noise_corpus
+from cljax.cli import main as cljax
+from cljax.data.simulation.writer import write_wav
+from cljax.runs.experiment import Experiment, run_experiment
+from cljax.runs.remasc import PAPER, SMALL, load_remasc
+from cljax.runs.throughput import MICROPHONES, Job, Timing, Workload, race
+
+# ReMASC's rate, so that the time includes resampling.
+FILE_RATE_HZ = 44_100
+ROUNDS = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Scoring:
+    """The sections. `folder` holds a trained `run`."""
+
+    workload: Workload
+    folder: Path
+    windows: int
+
+    def _recordings(self, files: int, windows_each: int) -> Path:
+        folder, rng = self.folder / f"{files}x{windows_each}", np.random.default_rng(0)
+        folder.mkdir()
+        frames = windows_each * self.workload.scale.samples * FILE_RATE_HZ // 16_000
+        for number in range(files):
+            noise = rng.integers(-8000, 8000, (MICROPHONES, frames), np.int16)
+            write_wav(folder / f"{number}.wav", noise, FILE_RATE_HZ)
+        return folder
+
+    def one_file(self) -> Section:
+        arguments = ["score", self.folder / "run", self._recordings(1, 1)]
+
+        def command() -> None:
+            subprocess.run(
+                [sys.executable, "-m", "cljax", *arguments], check=True, capture_output=True
+            )
+
+        warm = race({"score": Job(command)}, ROUNDS)["score"]
+        first = Timing(warm.warm_up_seconds)
+        row = Row("one file", Timing(warm.seconds), "first start", first, "cljax ≤ 3 s")
+        return Section("One file", "From starting the command to its end.", [row])
+
+    def bulk(self) -> Section:
+        def job(files: int) -> Job:
+            recordings = self._recordings(files, self.windows // files)
+
+            def command() -> None:
+                with (
+                    contextlib.redirect_stdout(io.StringIO()),
+                    contextlib.redirect_stderr(io.StringIO()),
+                ):
+                    cljax(["score", str(self.folder / "run"), str(recordings)])
+
+            return Job(command, self.windows)
+
+        jobs = {"files of one window": job(self.windows), "one long file": job(1)}
+        model = self.workload.scoring(self.workload.lane("naive"))
+        timings = race(jobs | {"model": model}, ROUNDS)
+        note = (
+            f"One window of {self.windows:,}, from 44.1 kHz WAV files, with loading the run and "
+            "writing the scores. The model alone gets prepared arrays."
+        )
+        rows = [Row(name, timings[name], "model alone", timings["model"], "≥ 0.8") for name in jobs]
+        return Section("Bulk scoring", note, rows)
+
+
+def main() -> None:
+    options = harness.parse_options(__doc__, ("one-file", "bulk"))
+    workload = Workload(SMALL, batches=2, gpm_rank=8) if options.quick else Workload(PAPER)
+    training = dataclasses.replace(workload.scale.training, epochs=1)
+    with harness.scratch_folder() as folder:
+        corpus = write_noise_corpus(folder / "corpus", tasks=1, train=8, seconds=1)
+        benchmark = load_remasc(
+            corpus, scale=dataclasses.replace(workload.scale, training=training)
+        )
+        run_experiment(Experiment(benchmark, references=False), folder / "run")
+        scoring = Scoring(workload, folder, windows=16 if options.quick else 1024)
+        harness.run_sections({"one-file": scoring.one_file, "bulk": scoring.bulk}, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""The options by which `score`, `update` and `export` name one of a run's models."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import tyro
+
+if TYPE_CHECKING:
+    from cljax.runs.saved import Saved
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """A trained model."""
+
+    run: tyro.conf.Positional[Path]
+    """The folder that a training command or `cljax update` wrote."""
+    method: str | None = None
+    """Which of its methods. By default the first that was asked for."""
+    ordering: str | None = None
+    """The tasks learned, as in 2-1. By default the whole of its first ordering."""
+    seed: int | None = None
+    """Which of its seeds. By default the lowest."""
+    backbone: str | None = None
+    """Where a speech run's backbone is, if it has moved."""
+
+
+def chosen_model(options: ModelChoice) -> "Saved":
+    """Finds the model, and says which it is."""
+    from cljax.runs.saved import choose
+
+    saved = choose(options.run, options.method, options.ordering, options.seed)
+    others = f" It is the first of {saved.rivals + 1:,}: see --method, --ordering and --seed."
+    print(f"Using {saved}.{others * bool(saved.rivals)}", file=sys.stderr)
+    return saved

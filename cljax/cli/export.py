@@ -1,0 +1,33 @@
+"""`cljax export`: a detector that needs only JAX."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from cljax.cli.choice import ModelChoice, chosen_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(ModelChoice):
+    """Writes a jax.export program from waveforms to scores, its weights, and its threshold."""
+
+    out: Path
+    """A new or empty folder."""
+    clips_per_step: int = 8
+    """The program takes a batch of any size, and works through it this many clips at a time."""
+    embed_weights: bool = True
+    """Put the weights inside the program, which holds 2 GB. If not, they are an argument."""
+
+
+def run(options: Options) -> None:
+    from cljax.runs.detector import Detector
+    from cljax.runs.export import DESCRIPTION_FILE, PROGRAM_FILE, WEIGHTS_FILE, export_detector
+
+    export_detector(
+        Detector.from_saved(chosen_model(options), options.backbone),
+        options.out,
+        clips_per_step=options.clips_per_step,
+        embed_weights=options.embed_weights,
+    )
+    names = f"{PROGRAM_FILE}, {WEIGHTS_FILE} and {DESCRIPTION_FILE}"
+    print(f"Wrote {names} in {options.out}.", file=sys.stderr)

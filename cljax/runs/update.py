@@ -1,0 +1,218 @@
+"""Teaching a stored model one more task, into a new run folder, without the old audio."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from cljax.data.cache import Progress, digest
+from cljax.data.corpus import Corpus
+from cljax.data.manifest import inspect_manifest
+from cljax.data.task_names import task_key
+from cljax.errors import InputError, raise_problems
+from cljax.files import atomic
+from cljax.models.compute import Compute
+from cljax.models.malrad import MAlradSizes
+from cljax.models.output import bonafide_score
+from cljax.runs.config import Config, describe_request, extend
+from cljax.runs.experiment import Benchmark, Experiment, locked, plan, stored_config
+from cljax.runs.layout import OUTCOME_FILE, RunPaths
+from cljax.runs.measures import measure
+from cljax.runs.remasc import Remasc
+from cljax.runs.results import CONFIG_FILE, UTTERANCES_FILE, to_csv
+from cljax.runs.saved import Saved, choose
+from cljax.runs.saved_speech import speech_benchmark
+from cljax.runs.store import RunStore, read_outcome, writing_to
+from cljax.runs.tables import write_tables
+from cljax.strategies.registry import REFERENCES
+from cljax.train.devices import Hardware
+from cljax.train.lineage import ancestry
+from cljax.train.methods import by_key
+from cljax.train.plan import Course, Node
+from cljax.train.problem import Problem
+from cljax.train.sweep import ON_ONE_HOST, Keeping, Status, Sweep
+
+_INHERITED = ("benchmark", "recipe", "selection", "settings", "pool", "backbone_fingerprint")
+
+
+def read_new_task(
+    saved: Saved, manifest: Path | str, task: str | None = None, task_column: str | None = None
+) -> Corpus:
+    """A manifest's one new task, and the test sets of learned tasks that are still on disk.
+
+    Args:
+        saved: The model that will learn it.
+        manifest: As for `cljax run`.
+        task: Which to take if several are new, or the name to give it if the manifest has no
+            task column. By default that name is the next number.
+        task_column: The column that names the tasks, if it is not `task`.
+    """
+    learned = saved.course.ordering
+    numbers = map(str, itertools.count(len(learned) + 1))
+    name = task or next(number for number in numbers if number not in learned)
+    corpus, problems = inspect_manifest(manifest, task_column=task_column, default_task=name)
+    table = corpus.table
+    titles = dict(table[["task", "task_title"]].drop_duplicates().to_numpy())
+    only_tested = tuple(f"task {titles[k]!r} has no training rows" for k in learned if k in titles)
+    raise_problems(
+        f"{corpus.source} cannot be used:", [p for p in problems if not p.startswith(only_tested)]
+    )
+    unlearned = [key for key in corpus.tasks if key not in learned]
+    new = [key for key in unlearned if task is None or key in (task, task_key(task))]
+    if len(new) != 1:
+        listed = ", ".join(repr(titles[key]) for key in unlearned)
+        remedy = f"Give --task one of {listed}." if unlearned else "Give the new one its own name."
+        raise InputError(
+            f"An update learns one new task, and {corpus.source} has {len(unlearned)} besides the "
+            f"detector's {saved.shown(saved.node.ordering)}. {remedy}"
+        )
+
+    kept, lost = table["task"] == new[0], []
+    for key in learned:
+        rows = (table["task"] == key) & (table["split"] == "test")
+        on_disk = any(Path(path).exists() for path in table["path"][rows])
+        if on_disk and table["label"][rows].nunique() == 2:
+            kept |= rows
+        else:
+            lost.append(saved.shown(key))
+    remark = (
+        f"Forgetting cannot be measured on {', '.join(lost)}: the manifest has no test "
+        "recordings of both classes for them."
+    )
+    return dataclasses.replace(
+        corpus,
+        table=table[kept].reset_index(drop=True),
+        tasks=tuple(new),
+        remarks=corpus.remarks + (remark,) * bool(lost),
+    )
+
+
+def update(
+    saved: Saved,
+    corpus: Corpus,
+    folder: Path | str,
+    *,
+    backbone: Path | str | None = None,
+    recompute: bool = False,
+    keeping: Keeping = Keeping(all_notes=True),  # noqa: B008
+    on_preparing: Progress | None = None,
+    on_status: Callable[[Status], None] | None = None,
+) -> Saved:
+    """Trains what the next step of `saved`'s sequence would have been. The same call resumes.
+
+    Args:
+        saved: From `cljax.runs.saved.choose`. Its run is only read.
+        corpus: From `read_new_task`.
+        folder: The new run, which holds the whole sequence.
+        backbone: Where a speech run's backbone is, if it has moved.
+        recompute: Save memory by recomputing activations in the backward pass.
+    """
+    folder = Path(folder).expanduser()
+    course = saved.course._replace(ordering=(*saved.course.ordering, *corpus.tasks))
+    notes = _check(saved, course, folder)
+    benchmark = _benchmark(saved, corpus, backbone, recompute)
+    plan(Experiment(benchmark, references=False))  # For its checks of the task's size.
+    identity = _identity(saved, course, corpus, backbone)
+    request = describe_request([saved.method], [course.ordering], course.seed + 1)
+    with locked(folder, ON_ONE_HOST):
+        stored = stored_config(folder)
+        extend(folder, stored, identity, request)
+        problem, found = benchmark.prepare(on_preparing)
+        fingerprint = digest([saved.config["data_fingerprint"], found["data_fingerprint"]])
+        config = extend(folder, stored, identity | {"data_fingerprint": fingerprint}, request)
+        tested = problem.table.iloc[problem.rows("test")]
+        _write(folder / CONFIG_FILE, json.dumps(config, indent=1))
+        _write(folder / UTTERANCES_FILE, to_csv(tested.drop(columns="path")))
+        for node in notes:
+            _copy_note(node, RunPaths(saved.folder), RunPaths(folder))
+        # Without parents, so that the sweep asks nothing of the earlier tasks' data.
+        nodes = dict.fromkeys([*course.borrowed()[-1:], course.nodes()[-1]])
+        with contextlib.closing(RunStore(folder, tested)) as store:
+            problem.source.hold(corpus.tasks, saved.method.strategy.inputs)
+            _carry_over(saved, problem, nodes, store, RunPaths(folder))
+            Sweep(problem, [saved.method], nodes, store, Hardware(), keeping).run(on_status)
+        with writing_to(folder):
+            write_tables(folder, config)
+    return choose(folder)
+
+
+def _check(saved: Saved, course: Course, folder: Path) -> list[Node]:
+    """Refuses what cannot be updated, and lists the notes that the training needs."""
+    if folder.resolve().is_relative_to(saved.folder.resolve()):
+        raise InputError(f"{saved.folder} is kept as it is. Give --out a folder outside it.")
+    if course.name in REFERENCES:
+        raise InputError(
+            f"{course.name} is a reference and learns only once. Give --method another."
+        )
+    trained = saved.method.base if saved.method.fitted else saved.method
+    if trained is None or not trained.strategy.takes_notes:
+        return []
+    notes = ancestry(Node(trained.key, course.ordering, course.seed))
+    if lacking := [n.ordering for n in notes if not RunPaths(saved.folder).note(n).is_dir()]:
+        raise InputError(
+            f"{saved.folder} lacks what {trained.name} notes of its tasks after "
+            f"{', '.join(lacking)}, and that takes their training audio. Run the command that "
+            "made it again with --keep-notes, which trains nothing anew."
+        )
+    return notes
+
+
+def _benchmark(
+    saved: Saved, corpus: Corpus, backbone: Path | str | None, recompute: bool
+) -> Benchmark:
+    compute = Compute(saved.config["settings"]["precision"], recompute=recompute)
+    if saved.config["benchmark"] != "remasc":
+        return speech_benchmark(saved, backbone, corpus, compute)
+    sizes, recipe = saved.settings("model", MAlradSizes), saved.config["recipe"]
+    return Remasc(corpus, saved.preprocessing, sizes, saved.training, recipe, compute)
+
+
+def _identity(saved: Saved, course: Course, corpus: Corpus, backbone: Path | str | None) -> Config:
+    old, table = saved.config, corpus.table
+    titles = {task: saved.shown(task) for task in saved.course.ordering}
+    origin = {"method": course.name, "ordering": saved.node.ordering, "seed": course.seed}
+    return {key: old[key] for key in _INHERITED if key in old} | {
+        "about": old.get("about", {}) | ({"backbone": str(backbone)} if backbone else {}),
+        "own_data": True,
+        "simulated": old["simulated"] or corpus.simulated,
+        "tasks": course.ordering,
+        "task_titles": titles | dict(table[["task", "task_title"]].drop_duplicates().to_numpy()),
+        "updated_from": origin | {"data_fingerprint": old["data_fingerprint"]},
+    }
+
+
+def _write(path: Path, text: str) -> None:
+    with writing_to(path.parent), atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def _copy_note(node: Node, old: RunPaths, new: RunPaths) -> None:
+    if not new.note(node).is_dir():
+        with writing_to(new.root), atomic(new.note(node)) as scratch:
+            shutil.copytree(old.note(node), scratch)
+
+
+def _carry_over(
+    saved: Saved, problem: Problem, nodes: dict[Node, None], store: RunStore, paths: RunPaths
+) -> None:
+    """Stores the earlier trainings with their scores on the new run's test sets.
+
+    They keep their dev summaries, and their EERs on learned tasks that can be tested no longer.
+    """
+    methods, tested = by_key([saved.method]), problem.table.iloc[problem.rows("test")]
+    source, learned = RunStore(saved.folder, tested), saved.course.ordering
+    scorer = Sweep(problem, [saved.method], nodes, source)
+    for node in (*saved.course.borrowed(), *saved.course.nodes()):
+        test = scorer.score(methods[node.method], node, "test", tuple(tested["task"].unique()))
+        if not store.finished(node):
+            store.save_result(node, source.load_trained(node), test, None, [])
+            store.flush()
+        old, new = (read_outcome(run, node) or {} for run in (RunPaths(saved.folder), paths))
+        new |= {key: old[key] for key in ("dev_summary", "threshold") if key in old}
+        new["eers"] = {k: v for k, v in old["eers"].items() if k in learned} | new["eers"]
+        scores = tested.assign(score=bonafide_score(test.logits))
+        new["decisions"] = measure(scores, tested, node.prefix, old.get("threshold"))["decisions"]
+        _write(paths.result(node) / OUTCOME_FILE, json.dumps(new))

@@ -1,0 +1,56 @@
+"""Scoring, updating and exporting with a backbone."""
+
+import dataclasses
+import shutil
+
+import chex
+import numpy as np
+import pytest
+import soundfile
+from tiny_backbones import write_tiny_backbone
+from tiny_rami import cheap_head  # noqa: F401
+from tiny_recordings import exported_scores, manifest, write_recordings
+
+from cljax import Detector, load_run
+from cljax.cli import main
+from cljax.errors import InputError
+from cljax.runs.experiment import Experiment, run_experiment
+from cljax.runs.own import load_own
+from cljax.runs.scoring import score_files
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cheap_head")]
+
+
+@pytest.mark.parametrize("method", ["rfprompt", "analytic(units=16)"])
+def test_a_speech_run_scores_updates_and_exports_with_its_own_backbone(method, tmp_path):
+    rows = write_recordings(tmp_path, (1, 2), microphones=1, samples=8000)
+    rows["task"] = rows["task"].map({1: "=old, one", 2: "new-one"})
+    backbone = write_tiny_backbone(tmp_path / "backbone", hidden_size=24)
+    benchmark = load_own(
+        manifest(rows, tmp_path / "all.csv"),
+        seconds=0.5,
+        backbone=str(backbone),
+        adjust_training=lambda usual: dataclasses.replace(usual, epochs=1, batch_size=4),
+    )
+    run, new, moved = tmp_path / "run", tmp_path / "new", tmp_path / "moved"
+    run_experiment(Experiment(benchmark, method, references=False), run)
+    detector, paths = (
+        Detector.from_run(run),
+        [tmp_path / p for p in rows.path[rows.split == "test"]],
+    )
+    stored = load_run(run).scores(method, ["=old, one", "new-one"]).score.to_numpy(np.float32)
+    np.testing.assert_array_equal([found.score for found in score_files(detector, paths)], stored)
+    waveforms = [soundfile.read(path, always_2d=True)[0].T for path in paths[:3]]
+    exported = exported_scores(run, tmp_path / "exported", waveforms, "--clips-per-step", "2")
+    np.testing.assert_allclose(exported, stored[:3], atol=1e-3)
+
+    backbone.rename(moved)
+    write_tiny_backbone(backbone, seed=1, hidden_size=24)
+    with pytest.raises(InputError, match="is not the one"):
+        Detector.from_run(run)
+    shutil.rmtree(tmp_path / "task_1")
+    options = ["--ordering", "=old, one", "--backbone", str(moved), "--out", str(new)]
+    main(["update", str(run), str(tmp_path / "all.csv"), *options])
+    updated = Detector.from_run(new)
+    chex.assert_trees_all_equal(updated.state, detector.state)
+    assert updated.threshold == detector.threshold is not None
