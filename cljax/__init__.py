@@ -4,11 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cljax.cli.python import sweep
+    from cljax.diagnostics import diagnose
     from cljax.runs.detector import Detector
     from cljax.runs.load import load_run
 
-__all__ = ["Detector", "load_run"]
-_HOMES = {"Detector": "cljax.runs.detector", "load_run": "cljax.runs.load"}
+__all__ = ["Detector", "diagnose", "load_run", "sweep"]
+_HOMES = {
+    "Detector": "cljax.runs.detector",
+    "diagnose": "cljax.diagnostics",
+    "load_run": "cljax.runs.load",
+    "sweep": "cljax.cli.python",
+}
 
 
 def __getattr__(name: str) -> Any:

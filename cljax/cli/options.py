@@ -28,7 +28,7 @@ class SweepOptions(MachineOptions):
     method: str = "naive"
     """Methods, as in naive,tsb+ewc or 'ewc(strength=10|100)'. `cljax methods` lists them."""
     orderings: str = ""
-    """all, or a list such as 1-2-3-4,4-3-2-1. By default the tasks' own order."""
+    """all, random:N, or a list such as 1-2-3-4,4-3-2-1. By default the tasks' own order."""
     seeds: int | None = None
     """How many seeds. By default the paper's number, or the preset's."""
     data: Path | None = None
@@ -49,6 +49,10 @@ class SweepOptions(MachineOptions):
     """Print the trainings, memory and disk that the command needs, and stop."""
     keep_notes: bool = False
     """Keep what methods note of every task, such as GPM's large bases."""
+    diagnose: bool = False
+    """Also measure batch-norm drift, gradient overlap, GPM's ranks, sizes and inference time."""
+    diagnose_sequences: int = 4
+    """How many of each method's sequences, an ordering with a seed, --diagnose looks at."""
     snapshot_seconds: float = 60.0
     """The least time between checkpoints within a task."""
 

@@ -17,7 +17,7 @@ from cljax.models.compute import Compute
 from cljax.runs.estimate import Estimate, estimate
 from cljax.runs.experiment import Experiment, run_experiment
 from cljax.runs.layout import REPORT_FOLDER
-from cljax.runs.results import FAILURES_FILE, read_results
+from cljax.runs.results import DIAGNOSTICS_FOLDER, FAILURES_FILE, read_results
 from cljax.train.devices import Hardware
 from cljax.train.store import Hosts
 from cljax.train.sweep import Keeping, Status
@@ -58,10 +58,14 @@ def run_sweep(
     simulated = experiment.benchmark.corpus.simulated
     folder = folder_of(options, experiment.benchmark.identity()["benchmark"], simulated)
     hardware, keeping = hardware_of(options), Keeping(options.keep_notes, options.snapshot_seconds)
+    if options.diagnose_sequences < 1:
+        raise InputError("--diagnose-sequences must be 1 or more.")
     if options.dry_run:
         return _print_estimate(estimate(experiment, folder, hardware, keeping), folder, simulated)
 
+    from cljax.diagnostics.folder import diagnose, for_people
     from cljax.report import print_report, write_report
+    from cljax.report.folder import Pages, print_pages
 
     with contextlib.ExitStack() as stack:
         show = stack.enter_context(progress_bar(hosts))
@@ -69,8 +73,24 @@ def run_sweep(
         def on_status(status: Status) -> None:
             show("Training", status.done, status.total)
 
-        def report() -> None:
+        def finish() -> None:
+            diagnostics = {}
+            if options.diagnose:
+                diagnostics = diagnose(
+                    experiment,
+                    folder,
+                    sequences=options.diagnose_sequences,
+                    hardware=hardware,
+                    on_progress=lambda done, total: show("Diagnosing", done, total),
+                )
             stack.close()
+            if with_report:
+                report()
+            if diagnostics:
+                pages = Pages("", for_people(diagnostics), [])
+                print_pages(folder / DIAGNOSTICS_FOLDER, pages, Console())
+
+        def report() -> None:
             _, results, failures = read_results(folder)
             if len(results):
                 print_report(write_report([folder], folder / REPORT_FOLDER), Console())
@@ -89,7 +109,7 @@ def run_sweep(
             hosts=hosts,
             on_preparing=lambda done, total: show("Preparing inputs", done, total),
             on_status=on_status,
-            on_finished=report if with_report else None,
+            on_finished=finish,
         )
     return None
 

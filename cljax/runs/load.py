@@ -3,17 +3,32 @@
 import dataclasses
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal
 
 import pandas as pd
 
 from cljax.errors import InputError
+from cljax.optim.paths import Tree
+from cljax.runs.beams import BeamWeights, beam_weights
 from cljax.runs.checkpoint import load_tree
 from cljax.runs.config import Config
+from cljax.runs.detector import Detector, Waveforms
+from cljax.runs.layers import mass_by_layer, relative_change
 from cljax.runs.layout import HISTORY_FILE, SCORES_FILE, STATE_FOLDER, RunPaths
-from cljax.runs.results import read_config, read_results
+from cljax.runs.names import Prefix, TaskNames
+from cljax.runs.partial import load_parts
+from cljax.runs.results import (
+    DIAGNOSTICS_FOLDER,
+    UTTERANCES_FILE,
+    read_config,
+    read_results,
+    without_guards,
+)
 from cljax.runs.store import read_outcome, read_state
 from cljax.strategies.base import Entries, State
 from cljax.train.plan import Node
+
+_TEXT_COLUMNS = ("method", "prefix", "id", "task", "common_group", "Method", "Task", "Other task")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,47 +44,151 @@ class Run:
     @cached_property
     def results(self) -> pd.DataFrame:
         """The test EER on each task after each step, as a fraction."""
-        return read_results(self.folder).results
+        return self._names.shown_in(read_results(self.folder).results)
 
     @cached_property
     def history(self) -> pd.DataFrame:
         """Each epoch's held-out EER and loss terms."""
-        return pd.read_csv(self.folder / HISTORY_FILE, dtype={"prefix": str})
+        return self._names.shown_in(_read_frame(self.folder / HISTORY_FILE))
 
-    def scores(self, method: str, prefix: str, seed: int = 0) -> pd.DataFrame:
+    @cached_property
+    def utterances(self) -> pd.DataFrame:
+        """What the corpus says of each test utterance, in the order of `scores`, as text."""
+        table = _read_frame(self.folder / UTTERANCES_FILE, all_text=True)
+        return self._names.shown_in(table.astype({"label": int}))
+
+    @property
+    def diagnostics(self) -> dict[str, pd.DataFrame]:
+        """The tables that `--diagnose` wrote, by name."""
+        paths = sorted((self.folder / DIAGNOSTICS_FOLDER).glob("*.csv"))
+        return {path.stem: _read_frame(path) for path in paths}
+
+    def scores(self, method: str, prefix: Prefix, seed: int = 0) -> pd.DataFrame:
         """Each test utterance's score. Higher means genuine."""
-        path = RunPaths(self.folder).result(self._trained(method, prefix, seed)) / SCORES_FILE
-        return pd.read_csv(path, dtype={"id": str, "task": str})
+        path = self._paths.result(self._trained(method, prefix, seed)) / SCORES_FILE
+        return self._names.shown_in(_read_frame(path))
 
-    def state(self, method: str, prefix: str, seed: int = 0) -> State:
-        """The parameters, batch statistics and method state that a training ended with."""
-        return read_state(RunPaths(self.folder), self._trained(method, prefix, seed))
+    def threshold(self, method: str, prefix: Prefix, seed: int = 0) -> float:
+        """The least score that counts as genuine, fixed on the dev sets of the prefix's tasks."""
+        outcome = read_outcome(self._paths, self._trained(method, prefix, seed)) or {}
+        if "threshold" not in outcome:
+            raise InputError(
+                f"{self.folder} has no threshold for {method} on {prefix}, because it kept no dev "
+                "scores. Train it into a new --out, with the default recipe."
+            )
+        return outcome["threshold"]
 
-    def note(self, method: str, prefix: str, seed: int = 0) -> Entries:
+    def params(self, method: str, prefix: Prefix, seed: int = 0) -> Tree:
+        """The parameters that a training ended with, as nested dictionaries of NumPy arrays."""
+        return self._parts(self._trained(method, prefix, seed), "params")["params"]
+
+    def batch_stats(self, method: str, prefix: Prefix, seed: int = 0) -> Tree:
+        """Its batch norms' running statistics."""
+        return self._parts(self._trained(method, prefix, seed), "batch_stats")["batch_stats"]
+
+    def strategy_state(self, method: str, prefix: Prefix, seed: int = 0) -> Entries:
+        """What the method fixed between tasks, in `memory`, and at each step, in `running`."""
+        return self._parts(self._trained(method, prefix, seed), "memory", "running")
+
+    def state(self, method: str, prefix: Prefix, seed: int = 0) -> State:
+        """All of those at once, as a strategy's functions take them."""
+        return read_state(self._paths, self._trained(method, prefix, seed))
+
+    def note(self, method: str, prefix: Prefix, seed: int = 0) -> Entries:
         """What the method noted of the prefix's last task, such as its Fisher."""
+        return load_tree(self._note_path(method, prefix, seed))
+
+    def drift(
+        self,
+        method: str,
+        ordering: Prefix,
+        seed: int = 0,
+        *,
+        of: Literal["params", "batch_stats"] = "params",
+    ) -> pd.DataFrame:
+        """How far each later task (a column) moved each layer (a row), relative to its norm."""
+        if of not in ("params", "batch_stats"):
+            raise InputError(f"Drift is of 'params' or 'batch_stats', not {of!r}.")
+        tasks = self._trained(method, ordering, seed).prefix
+        nodes = [self._trained(method, tasks[: step + 1], seed) for step in range(len(tasks))]
+        trees = [self._parts(node, of)[of] for node in nodes]
+        changes = {
+            self._names.shown(task): relative_change(old, new)
+            for task, old, new in zip(tasks[1:], trees, trees[1:], strict=False)
+        }
+        return pd.DataFrame(changes).rename_axis(index="layer", columns="task")
+
+    def fisher_mass(self, method: str, prefix: Prefix, seed: int = 0) -> pd.DataFrame:
+        """Each layer's `parameters`, and its `mass` and `share` of the last task's Fisher."""
+        note = load_parts(self._note_path(method, prefix, seed), ["fisher"])
+        if not note:
+            raise InputError(f"{method} keeps no Fisher. Use ewc, or a combination with it.")
+        return mass_by_layer(note["fisher"])
+
+    def routing(self, method: str, prefix: Prefix, seed: int = 0) -> pd.DataFrame:
+        """The mean weight of each task's expert (a column) on each test set and label (a row)."""
+        scores, tasks = (
+            self.scores(method, prefix, seed),
+            self._trained(method, prefix, seed).prefix,
+        )
+        experts = {f"routing_{step}": self._names.shown(task) for step, task in enumerate(tasks)}
+        if not set(experts) <= set(scores):
+            raise InputError(f"{method} routes to no experts. Use one such as routed or rfprompt.")
+        means = scores.groupby(["task", "label"])[list(experts)].mean()
+        return means.rename(columns=experts).rename_axis(columns="expert")
+
+    def beam_weights(
+        self, waveforms: Waveforms, method: str, prefix: Prefix, seed: int = 0
+    ) -> BeamWeights:
+        """The complex weights that the prefix's last beamformer gives waveforms at 16 kHz."""
+        ordering = self._trained(method, prefix, seed).ordering
+        detector = Detector.from_run(self.folder, method=method, ordering=ordering, seed=seed)
+        return beam_weights(detector, waveforms)
+
+    @cached_property
+    def _names(self) -> TaskNames:
+        return TaskNames(self.config)
+
+    @property
+    def _paths(self) -> RunPaths:
+        return RunPaths(self.folder)
+
+    def _parts(self, node: Node, *names: str) -> Entries:
+        return load_parts(self._paths.result(node) / STATE_FOLDER, names)
+
+    def _note_path(self, method: str, prefix: Prefix, seed: int) -> Path:
         node = self._trained(method, prefix, seed)
-        key = self.config["method_definitions"][method]["key"]
-        path = RunPaths(self.folder).note(node._replace(method=key))
+        definition = self.config["method_definitions"][method]
+        path = self._paths.note(node._replace(method=definition.get("base") or definition["key"]))
         if not path.is_dir():
             raise InputError(
                 f"{self.folder} has no note of {method} after {prefix}. If the method takes notes, "
                 "run the command again with --keep-notes, which trains nothing anew."
             )
-        return load_tree(path / STATE_FOLDER)
+        return path / STATE_FOLDER
 
-    def _trained(self, method: str, prefix: str, seed: int) -> Node:
+    def _trained(self, method: str, prefix: Prefix, seed: int) -> Node:
         definitions = self.config["method_definitions"]
         if method not in definitions:
             raise InputError(
                 f"{self.folder} has no method {method}, only {', '.join(definitions)}."
             )
-        tasks = tuple(str(prefix).split("-"))
+        tasks = self._names.keys(prefix)
         node = Node(definitions[method]["key" if len(tasks) > 1 else "first_task"], tasks, seed)
-        outcome = read_outcome(RunPaths(self.folder), node)
+        outcome = read_outcome(self._paths, node)
         if outcome is None or "failure" in outcome:
             cause = outcome["failure"] if outcome else "it has not been trained"
             raise InputError(f"{self.folder} has no {method} on {prefix}, seed {seed}: {cause}.")
         return node
+
+
+def _read_frame(path: Path, *, all_text: bool = False) -> pd.DataFrame:
+    """Reads back what `to_csv` wrote. Names such as 01 and NA stay as they are."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Run the training command again to its end.")
+    kinds: Any = str if all_text else dict.fromkeys(_TEXT_COLUMNS, str)
+    table = pd.read_csv(path, dtype=kinds, keep_default_na=False, na_values=[""])
+    return without_guards(table)
 
 
 def load_run(folder: Path | str) -> Run:

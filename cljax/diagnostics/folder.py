@@ -1,0 +1,121 @@
+"""Making a run's diagnostics, writing their folder, and their tables for people."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from cljax.data.cache import Progress
+from cljax.diagnostics import batch_norm, costs, gradients, ranks
+from cljax.diagnostics.cases import METHOD, SEQUENCES, Examined
+from cljax.files import atomic
+from cljax.report.formats import Table
+from cljax.runs.config import extend
+from cljax.runs.experiment import Experiment, plan
+from cljax.runs.layout import RunPaths
+from cljax.runs.load import load_run
+from cljax.runs.results import DIAGNOSTICS_FOLDER, to_csv
+from cljax.runs.store import writing_to
+from cljax.train.devices import Hardware
+from cljax.train.mappings import drop_programs_if_crowded
+
+CAVEAT = "caveat"
+
+
+class _Style(NamedTuple):
+    title: str
+    note: str
+    decimals: int
+
+
+_STYLES = {
+    "batch_norm_drift": _Style("Forgetting through batch-norm statistics", batch_norm.NOTE, 2),
+    "gradient_overlap_by_layers": _Style("Gradient overlap, by layers", gradients.NOTE, 3),
+    "gradient_overlap_by_tasks": _Style("Gradient overlap, by tasks", "", 3),
+    "basis_ranks": _Style("GPM's ranks", ranks.NOTE, 1),
+    "costs": _Style("Stored bytes and inference time", costs.NOTE, 2),
+}
+
+
+def diagnose(
+    experiment: Experiment,
+    folder: Path | str,
+    *,
+    sequences: int = 4,
+    hardware: Hardware = Hardware(),  # noqa: B008
+    on_progress: Progress | None = None,
+) -> dict[str, pd.DataFrame]:
+    """Measures an experiment's finished sequences, and replaces the run's `diagnostics/`.
+
+    It trains nothing. A table that applies to none of the methods is left out.
+
+    Args:
+        experiment: Its methods, orderings and seeds are those to look at.
+        folder: Where it was trained.
+        sequences: The most to look at for each method, each being one ordering with one seed.
+
+    Returns:
+        The tables, by their files' names less `.csv`.
+    """
+    folder, planned = Path(folder), plan(experiment)
+    config = load_run(folder).config
+    extend(folder, config, planned.identity, planned.request)
+    problem, found = experiment.benchmark.prepare()
+    extend(folder, config, planned.identity | found, planned.request)
+    tables = _measure(
+        Examined(RunPaths(folder), planned, problem, hardware), sequences, on_progress
+    )
+    if config["simulated"]:
+        tables = {
+            name: table.assign(**{CAVEAT: "simulated data"}) for name, table in tables.items()
+        }
+    with writing_to(folder):
+        for name in _STYLES:
+            path = folder / DIAGNOSTICS_FOLDER / f"{name}.csv"
+            if name not in tables:
+                path.unlink(missing_ok=True)
+                continue
+            with atomic(path) as scratch:
+                scratch.write_text(to_csv(tables[name]), encoding="utf-8")
+    return tables
+
+
+def _measure(run: Examined, most: int, on_progress: Progress | None) -> dict[str, pd.DataFrame]:
+    chosen, finals = run.choose(most), {}
+    lines: dict[Any, list[dict[str, Any]]] = {m: [] for m in (batch_norm, gradients, ranks, costs)}
+    for number, (method, course) in enumerate(chosen):
+        drop_programs_if_crowded()
+        case = run.open(method, course)
+        for module, found in lines.items():
+            where = {METHOD: method.name, SEQUENCES: number}
+            found += [where | line for line in module.measure(run, case)]
+        finals[method.name] = method.strategy, case.states[-1]
+        del case  # Its notes can take gigabytes.
+        if on_progress:
+            on_progress(number + 1, len(chosen))
+    summaries: dict[str, tuple[Any, Any]] = {
+        "batch_norm_drift": (batch_norm, batch_norm.summarise),
+        "gradient_overlap_by_layers": (gradients, gradients.by_layers),
+        "gradient_overlap_by_tasks": (gradients, gradients.by_tasks),
+        "basis_ranks": (ranks, ranks.summarise),
+        "costs": (costs, lambda rows: costs.summarise(rows, costs.relative_times(run, finals))),
+    }
+    return {
+        name: summarise(pd.DataFrame(lines[module])).round(_STYLES[name].decimals)
+        for name, (module, summarise) in summaries.items()
+        if lines[module]
+    }
+
+
+def for_people(tables: Mapping[str, pd.DataFrame]) -> list[Table]:
+    """The tables of `diagnose`, each with its title and how to read it."""
+    shown = []
+    for name, table in tables.items():
+        title, note, decimals = _STYLES[name]
+        title += " (simulated data)" if CAVEAT in table else ""
+        cells = table.drop(columns=CAVEAT, errors="ignore")
+        formats = [{"i": ",", "f": f"z.{decimals}f"}.get(kind.kind, "") for kind in cells.dtypes]
+        rows = [list(map(format, row, formats)) for row in cells.itertuples(index=False)]
+        shown.append(Table(name, title, list(cells), rows, note, list(cells).index(SEQUENCES)))
+    return shown
