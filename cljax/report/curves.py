@@ -89,7 +89,7 @@ def learning_curves(study: Study, means: pd.DataFrame, methods: list[str]) -> Fi
     add_legend(figure, list(panels[0].lines), [method for _, method in drawn])
     labelled = np.arange(0, steps, math.ceil(steps / _MAX_STEP_LABELS))
     for panel, (label, _) in zip(panels, measures.values(), strict=True):
-        panel.set(ylabel=label, xlim=(0, len(grid)), ylim=(0, None))
+        panel.set(ylabel=label, xlim=(0, len(grid)), ylim=(0, 1.05 * panel.get_ylim()[1]))
         panel.grid(axis="y", color="0.9")
         if steps == 1:
             panel.set_xlabel("Epoch")

@@ -17,6 +17,7 @@ from cljax.runs.measures import BREAKDOWNS
 from cljax.runs.results import JOINT
 
 FEW_SPEAKERS = 10
+_INTERVALS = "Means over sequences, ± 95% t interval if there are several."
 _THRESHOLD = (
     "The threshold is the equal-error point of the dev scores of the tasks learned so far, each "
     "as it was when learned. A false accept is a spoof taken for genuine. actDCF is "
@@ -46,7 +47,7 @@ def threshold_tables(
     """One threshold for all tasks: in brief, by task, and after each step."""
     word, columns = study.task_word, {"pooled": ("Pooled EER, %", percent)} | _DECISIONS
     title = "The final models under one threshold"
-    note = "± 95% t interval. Pooled EER is one EER over all test scores. "
+    note = f"{_INTERVALS} Pooled EER is one EER over all test scores. "
     if details.thresholds.empty:
         note += "There are no error rates, since no threshold from dev data is stored."
         # RAMI's first table has the pooled EER.
@@ -119,10 +120,7 @@ def routing_tables(
         "routing": ("Routing accuracy", percent),
     }
     with_oracle = summary["method"].isin(summary.loc[summary["metric"] == "oracle", "method"])
-    note = (
-        f"The oracle is told the {word}, so each expert meets only its own test set. "
-        "± 95% t interval."
-    )
+    note = f"{_INTERVALS} The oracle is told the {word}, so each expert meets only its own."
     oracle = _of_summary(summary[with_oracle], columns, "oracle", "Routed and oracle, %", note)
     final = _final_step(details.routing, sequences)
     rows = [

@@ -35,9 +35,8 @@ def _table(path: Path, name: str, title: str) -> Table:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {error}. Make it again, or delete it.") from error
     note = f"Only the first {MAX_ROWS} rows of {path.name}." * (len(cells) > MAX_ROWS)
-    cells = without_guards(cells[:MAX_ROWS])
-    # The title says so already.
-    cells = cells.loc[:, ~cells.eq("simulated").all()]
+    # The title gives the caveat.
+    cells = without_guards(cells[:MAX_ROWS].drop(columns="caveat", errors="ignore"))
     numeric = [x.str.fullmatch(r"(-?\d+(\.\d+)?(e[-+]\d+)?)?").all() for _, x in cells.items()]
     text_columns = max((n + 1 for n, is_number in enumerate(numeric) if not is_number), default=0)
     columns = [

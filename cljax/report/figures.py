@@ -32,6 +32,8 @@ CAPTIONS = {
 }
 _MAX_ANNOTATED_TASKS = 8
 _MAX_CURVE_PANELS = 7
+_MAX_TASKS_BY_END = 8
+"""With more, sampled orderings leave most tasks never first or last."""
 
 
 def draw_figures(
@@ -56,7 +58,7 @@ def draw_figures(
     if len(sequences.tasks) > 1:
         drawings["eer_matrices"] = partial(_eer_matrices, study, shown)
         drawings["forgetting_curves"] = partial(_forgetting_curves, study, shown)
-    if shown.only_ordering is None:
+    if shown.only_ordering is None and len(sequences.tasks) <= _MAX_TASKS_BY_END:
         drawings["ae_by_first_and_last"] = partial(_ae_by_first_and_last, study, shown)
     for draw, table in ((det_curves, curves), (learning_curves, history)):
         if len(table) and len(own := table[table["method"].isin(methods)]):

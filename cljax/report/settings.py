@@ -11,7 +11,8 @@ from cljax.report.study import Study
 _MODELS = {"remasc": "M-ALRAD", "rami": "a frozen speech backbone with AASIST"}
 _BENCHMARKS = {"remasc": "ReMASC", "rami": "RAMI"}
 _REPORTING_PACKAGES = ("cljax", "numpy", "scipy", "pandas", "matplotlib")
-_SHOWN = ("recipe", "selection", "data_fingerprint", "backbone_fingerprint", "about", "settings")
+_FINGERPRINTS = ("data_fingerprint", "backbone_fingerprint")
+_SHOWN = ("recipe", "selection", *_FINGERPRINTS, "about", "settings")
 
 
 def settings_tables(study: Study) -> list[Table]:
@@ -22,7 +23,7 @@ def settings_tables(study: Study) -> list[Table]:
         ["model", _MODELS.get(config.get("benchmark", ""), "")],
         ["tasks", "; ".join(_task(study, task) for task in config.get("tasks", ()))],
         *(
-            [name.removeprefix("settings."), value]
+            [name.removeprefix("settings."), value[:16] if name in _FINGERPRINTS else value]
             for name, value in _flat({key: config[key] for key in _SHOWN if key in config})
         ),
     ]

@@ -45,7 +45,7 @@ class Study:
     """
 
     paths: tuple[Path, ...]
-    runs: Mapping[Path, Mapping[str, Any]]
+    runs: Mapping[Path, dict[str, Any]]
     config: Mapping[str, Any]
     results: pd.DataFrame
     groups: pd.DataFrame

@@ -39,7 +39,7 @@ def own(tmp_path_factory):
     config = {"own_data": True, "simulated": False, "benchmark": "rami", "task_titles": TITLES}
     write_scored_run(folder, METHODS, utterances, ["x-y"], versions={"jax": "0.0.7"}, **config)
     (folder / "diagnostics").mkdir()
-    (folder / "diagnostics/<b> rank.csv").write_text("Layer,Rank\n'=conv,12.5\n007,3\n")
+    (folder / "diagnostics/<b> rank.csv").write_text("Layer,Rank,caveat\n'=conv,12.5,\n007,3,\n")
 
     def keep(figure, *args, **options):
         drawn.append(figure)
@@ -69,7 +69,7 @@ def test_names_stay_text_and_own_data_is_no_benchmark(own):
     texts = Page(out / "report.html").texts
     assert {*METHODS, *TITLES.values(), ATTACK, "jax 0.0.7"} <= set(texts)
     assert {"<b> rank", "=conv", "007", "12.5", "3.0"} <= set(texts)
-    assert not re.search("remasc|rami|environment|simulated", " ".join(texts), re.IGNORECASE)
+    assert not re.search("remasc|rami|environment|simulated|caveat", " ".join(texts), re.IGNORECASE)
     assert f",'{ATTACK}," in (out / "eer_by_group.csv").read_text()
     assert r'"\&amp;-{}-' in (out / "final_eer.tex").read_text()
     for figure in list(own[1].values())[1:]:
