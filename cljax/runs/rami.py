@@ -21,16 +21,19 @@ from cljax.models.speech import SpeechDetector
 from cljax.runs.config import Config
 from cljax.runs.experiment import Prepared, Recipe
 from cljax.runs.features import BlankFeatures, Caching, FeatureCache, bundles
-from cljax.runs.store import GROUP_COLUMN
+from cljax.runs.measures import GROUP_COLUMN
 from cljax.train.devices import tree_bytes
 from cljax.train.methods import Method
 from cljax.train.problem import Network, Problem, Source
 from cljax.train.training import Training
 from cljax.weights.backbones import load_backbone, load_config
 
-# The authors' strength goes with squared means of 32 gradients.
-METHODS: dict[str, dict[str, Any]] = {"ewc": {"strength": 100 / 32, "decay": 1.0}}
-PUBLISHED_METHODS: dict[str, dict[str, Any]] = {
+METHODS: dict[str, dict[str, Any]] = {
+    # The authors' strength goes with squared means of 32 gradients.
+    "ewc": {"strength": 100 / 32, "decay": 1.0},
+    "analytic": {"units": 2048},
+}
+PUBLISHED_METHODS: dict[str, dict[str, Any]] = METHODS | {
     "ewc": {"strength": 100.0, "decay": 1.0, "fisher": "batches"},
     **{name: {"projector": "running", "project": "gradient"} for name in ("owm", "rawm", "rwm")},
     "rego": {"importance": "batches", "reference": "previous_step", "project": "gradient"},

@@ -55,12 +55,13 @@ class Analytic(Strategy):
     Attributes:
         units: The width of the random expansion.
         frequency: The scale of its weights. A low one keeps it close to linear.
-        ridge: The penalty on the weights of standardised units.
+        ridge: The penalty on the weights of standardised units. It is multiplied by the number of
+            units for each utterance, so one value suits small and large corpora.
     """
 
     units: int = 1024
     frequency: float = 0.5
-    ridge: float = 0.3
+    ridge: float = 0.5
 
     paper = "cljax"
     carries = "second moments of a fixed size"
@@ -88,12 +89,14 @@ class Analytic(Strategy):
             state = state._replace(memory={"expansion": self._expansion(task)})
         expansion = {"expansion": state.memory["expansion"]}
         moments = class_moments(task, _labelled_units, state._replace(memory=expansion))._asdict()
+        moments["utterances"] = np.array(len(task.labels))
         earlier = state.memory.get("sums", dict.fromkeys(moments, 0.0))
         sums = {name: earlier[name] + value for name, value in moments.items()}
         means, products = (sums[name] / (task.index + 1) for name in ("means", "products"))
         centre = means.mean(0)
         covariance = products - np.outer(centre, centre)
-        covariance += np.diag(self.ridge * (np.diag(covariance) + VARIANCE_FLOOR))
+        penalty = self.ridge * self.units / sums["utterances"]
+        covariance += np.diag(penalty * (np.diag(covariance) + VARIANCE_FLOOR))
         weights = np.linalg.solve(covariance, (means[0] - means[1]) / 2)
         found = {"sums": sums, "classifier": {"centre": centre, "weights": weights}}
         return state._replace(

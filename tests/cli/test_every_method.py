@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cheap_head")]
 
 METHODS = list(STRATEGIES)
 PROMPTED = [name for name in METHODS if issubclass(STRATEGIES[name], Prompted)]
-ONLY_REMASC = ["tsb"]
+ONLY_REMASC = ["tsb", "adapt", "routed"]
 # Settings that bring a later phase of a method within two epochs.
 HURRIED = {"rainbow": "rainbow(base_epochs=1)"}
 
@@ -51,7 +51,12 @@ def no_figures(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "method", [*METHODS, "gpm(bases=inputs)", "rwm(project=gradient,projector=running)"]
+    "method",
+    [
+        *(name for name in METHODS if STRATEGIES[name].uses_weights),
+        "gpm(bases=inputs)",
+        "rwm(project=gradient,projector=running)",
+    ],
 )
 def test_two_seeds_resume_within_the_second_task_to_the_same_bits(
     method, request, tmp_path, monkeypatch
@@ -79,6 +84,13 @@ def test_two_seeds_resume_within_the_second_task_to_the_same_bits(
         chex.assert_trees_all_equal(*(x.state(method, "1-2", seed) for x in (resumed, whole)))
         assert resumed.scores(method, "1-2", seed).equals(whole.scores(method, "1-2", seed))
     assert not whole.scores(method, "1-2", 0).equals(whole.scores(method, "1-2", 1))
+
+
+def test_analytic_runs_on_rami_and_ends_alike_in_either_order(tmp_path):
+    found = run(["rami", *tiny_options(), "--orderings", "1-2,2-1"], "analytic", tmp_path)
+    one, other = (found.scores("analytic", ordering)["score"] for ordering in ("1-2", "2-1"))
+    assert one.std() > 0.01 and not one.equals(found.scores("analytic", "1")["score"])
+    np.testing.assert_allclose(one, other, atol=1e-3)
 
 
 @pytest.fixture(scope="module")

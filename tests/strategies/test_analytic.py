@@ -23,7 +23,8 @@ def test_every_ordering_equals_ridge_regression_on_all_tasks_at_once(tmp_path):
     centre = shares @ units[train.index]
     spread = np.sqrt(shares @ (units[train.index] - centre) ** 2 + VARIANCE_FLOOR)
     standard, roots = (units - centre) / spread, np.sqrt(shares)
-    design = np.vstack([standard[train.index] * roots[:, None], Analytic.ridge**0.5 * np.eye(24)])
+    penalty = Analytic.ridge * 24 / len(train)
+    design = np.vstack([standard[train.index] * roots[:, None], penalty**0.5 * np.eye(24)])
     targets = np.append((1 - 2 * train["label"]) * roots, np.zeros(24))
     expected = standard[table["split"] == "test"] @ np.linalg.lstsq(design, targets)[0]
 

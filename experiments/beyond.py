@@ -1,0 +1,94 @@
+"""Do `routed` and `analytic` beat the papers' methods?
+
+    python experiments/beyond.py --replay ReMASC.zip --fakes PROTOCOLS --out runs/beyond
+    python experiments/beyond.py --replay corpora/evaluation/{rooms,twins} \
+        --fakes corpora/evaluation/fakes --out runs/beyond-simulated
+
+On each corpus, every method gets the same schedule, seeds and orderings, and chooses epochs on dev
+data. A real corpus gets the papers' models and schedules. A simulated one, from
+`experiments/beyond_corpora.py`, gets small ones, with the settings that did best on the development
+corpora. docs/beyond.md gives the figures to expect.
+"""
+
+import dataclasses
+from pathlib import Path
+
+import pandas as pd
+import tyro
+
+from cljax.cli.process import set_up_process
+from cljax.errors import InputError
+from cljax.metrics.significance import holm, paired_t_p
+from cljax.report import write_report
+from cljax.runs import rami, remasc
+from cljax.runs.experiment import Experiment, run_experiment
+
+SMALL_REPLAY = dataclasses.replace(
+    remasc.SMALL, samples=16_000, training=dataclasses.replace(remasc.SMALL.training, epochs=6)
+)
+SMALL_FAKES = dataclasses.replace(rami.SMALL, layers=4)
+PUBLISHED = r"(naive|ewc|gpm|tsb|rfprompt)(\([^()]*\))?"
+
+
+def on_replays(data: Path) -> Experiment:
+    benchmark = remasc.load_remasc(data)
+    if not benchmark.corpus.simulated:
+        return Experiment(benchmark, "naive,ewc,gpm,tsb,tsb+ewc,routed,analytic", "all", seeds=5)
+    methods = "naive,ewc,gpm,tsb,tsb+ewc,routed,analytic"
+    benchmark = remasc.load_remasc(data, scale=SMALL_REPLAY)
+    return Experiment(benchmark, methods, "random:3", seeds=3, references=False)
+
+
+def on_fakes(data: Path) -> Experiment:
+    benchmark = rami.load_rami(data)
+    if benchmark.corpus.simulated:
+        benchmark = rami.load_rami(data, scale=SMALL_FAKES)
+    return Experiment(benchmark, "rfprompt,analytic", seeds=3, references=False)
+
+
+def comparison(experiment: Experiment, folder: Path) -> pd.DataFrame:
+    """Trains, and gives each method's means with its difference from the best published one."""
+    run_experiment(experiment, folder)
+    data = write_report([folder], folder / "report").data
+    key = ["method", "ordering", "seed"]
+    further = data["sequence_details"].reindex(columns=[*key, "pooled", "oracle", "routing"])
+    rows = data["sequences"][[*key, "ae", "fm"]].merge(further, on=key).drop(columns="ordering")
+    # Orderings share trainings, so only seeds are independent.
+    by_seed = 100 * rows.groupby(["method", "seed"], sort=False).mean()
+    means = by_seed.groupby("method", sort=False).mean()
+    best = means.loc[means.index.str.fullmatch(PUBLISHED), "ae"].idxmin()
+    others = means.index.drop(best)
+    for metric in ("ae", "pooled"):
+        gaps = [by_seed.loc[name, metric] - by_seed.loc[best, metric] for name in others]
+        means.loc[others, f"p ({metric})"] = holm([paired_t_p(gap) for gap in gaps])
+    return means
+
+
+def main(out: Path, replay: tuple[Path, ...] = (), fakes: tuple[Path, ...] = ()) -> None:
+    """Prints one table, in percent. The same command resumes.
+
+    Args:
+        out: Gets a run folder for each corpus.
+        replay: ReMASC, or simulated corpora in its layout.
+        fakes: RAMI's protocols, real or simulated.
+    """
+    set_up_process()
+    experiments = {path.stem: on_replays(path) for path in replay}
+    experiments |= {path.stem: on_fakes(path) for path in fakes}
+    if not experiments or len(experiments) < len(replay) + len(fakes):
+        raise SystemExit("Give --replay or --fakes, with corpora whose names differ.")
+    tables = {
+        name + " (simulated)" * experiment.benchmark.corpus.simulated: comparison(
+            experiment, out / name
+        )
+        for name, experiment in experiments.items()
+    }
+    print(pd.concat(tables).to_string(float_format="{:.3g}".format, na_rep=""))
+    print("p: paired t-test over seeds against the best published method, with Holm's correction.")
+
+
+if __name__ == "__main__":
+    try:
+        tyro.cli(main)
+    except InputError as error:
+        raise SystemExit(error) from None
