@@ -91,6 +91,7 @@ def _introduce(benchmark: "OwnRemasc | OwnRami", scale: str) -> None:
     from rich.table import Column, Table
 
     from cljax.data.corpus import CLASS_NAMES, SPLITS
+    from cljax.data.manifest import MAX_TASKS, OWN_COLUMNS
     from cljax.data.rami import task_titles
     from cljax.runs.own import OwnRami
 
@@ -107,6 +108,10 @@ def _introduce(benchmark: "OwnRemasc | OwnRami", scale: str) -> None:
         model = f"malrad with {heard.microphones} microphone{'s' * (heard.microphones != 1)}"
     seconds = heard.samples / heard.sample_rate_hz
     print(f"Model: {model}, at the {scale} scale. It hears each file's first {seconds:g} s.")
+    if len(corpus.tasks) == 1:
+        values = corpus.table.drop(columns=OWN_COLUMNS).nunique()
+        if columns := ", ".join(values.index[values.between(2, MAX_TASKS)]):
+            print(f"This is one task. --task-column makes several from one of: {columns}.")
     sys.stdout.flush()
     for remark in corpus.remarks:
         print(f"cljax: {remark}", file=sys.stderr)

@@ -20,7 +20,7 @@ _ALIASES = {
     **dict.fromkeys(("file", "filename", "file_name", "filepath", "file_path"), "path"),
     **dict.fromkeys(("audio", "audio_path", "audio_file", "wav", "wav_path"), "path"),
     **dict.fromkeys(("class", "key"), "label"),
-    **dict.fromkeys(("subset", "partition", "set"), "split"),
+    **dict.fromkeys(("subset", "partition"), "split"),
     **dict.fromkeys(("speaker_id", "spk", "spk_id"), "speaker"),
     "utt_id": "id",
 }

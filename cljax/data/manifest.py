@@ -17,7 +17,7 @@ from cljax.errors import InputError, raise_problems
 MAX_TASKS = 200
 # A run gives these names a meaning, so a manifest's own are kept as `manifest_<name>`.
 _RESERVED_COLUMNS = ("task_title", "repeats", "common_group", "score")
-_FIRST_COLUMNS = ["id", "path", "label", "task", "split", "speaker", "task_title"]
+OWN_COLUMNS = ["id", "path", "label", "task", "split", "speaker", "task_title"]
 
 Manifests = Path | str | Sequence[Path | str]
 
@@ -52,7 +52,7 @@ def inspect_manifest(
     paths = [Path(path)] if isinstance(path, str | Path) else [Path(each) for each in path]
     listings = [found for each in paths for found in read_listings(each, ("label",))]
     alone = len(listings) == 1
-    parts, problems, remarks = [], [], []
+    parts, problems, remarks, damaged = [], [], [], set[str]()
     for listing, name in zip(listings, _distinct_names(listings), strict=True):
         if alone:
             name = default_task or (name if listing.is_asvspoof else "1")
@@ -61,7 +61,8 @@ def inspect_manifest(
                 f"{listing.source} looks like one split, and each manifest must hold whole tasks. "
                 "Merge the tables into one with a split column, or give ASVspoof's folder."
             )
-        rows, faults = _check_cells(listing, task_column, name)
+        rows, faults, tasks = _check_cells(listing, task_column, name)
+        damaged |= tasks
         problems += faults if alone else [f"{listing.source}, {fault}" for fault in faults]
         remarks += listing.remarks
         if _is_shared(rows).any():
@@ -87,9 +88,10 @@ def inspect_manifest(
     table["task"] = table["task_title"].map(keys)
 
     table["split"], unsplit, split_remarks = fill_splits(table)
-    problems += unsplit.values()
-    table = table[_FIRST_COLUMNS + [name for name in table if name not in _FIRST_COLUMNS]]
-    rest = table[~table["task_title"].isin(unsplit)] if unsplit else table
+    # What a task lacks may be in the rows that could not be read.
+    problems += [problem for task, problem in unsplit.items() if task not in damaged]
+    table = table[OWN_COLUMNS + [name for name in table if name not in OWN_COLUMNS]]
+    rest = table[~table["task_title"].isin({*unsplit, *damaged})]
     problems += split_problems(Corpus(source, rest, tuple(rest["task"].unique())))
     remarks += _case_remarks(names) + split_remarks
     return Corpus(source, table, tuple(keys.values()), remarks=tuple(remarks)), problems
@@ -158,8 +160,8 @@ def _share_genuine(source: Path, rows: pd.DataFrame) -> pd.DataFrame:
 
 def _check_cells(
     listing: Listing, task_column: str | None, default_task: str
-) -> tuple[pd.DataFrame, list[str]]:
-    """The rows with `label`, `split`, `speaker` and `task_title` in one form, and their faults."""
+) -> tuple[pd.DataFrame, list[str], set[str]]:
+    """The readable rows in one form, all faults, and the tasks that have unreadable rows."""
     cells, column = listing.rows, tables.canonical(task_column or "task")
     if task_column and column not in cells:
         raise InputError(
@@ -187,13 +189,15 @@ def _check_cells(
         (cells["path"], no_path, "Fill it in or delete the row."),
         (cells["label"], no_label, tables.LABEL_REMEDY),
         (tasks, no_task, "Name the row's task."),
-        (splits, no_split, "Write train, dev or test, or leave all of a task's cells empty."),
+        (splits, no_split & (splits != ""), "Write train, dev (or val) or test (or eval)."),
+        (splits, no_split & (splits == ""), "Fill in all of a task's splits, or none of them."),
         (again["path"], in_task, "It is listed above in the same task. Keep one of the rows."),
         (again["path"], relabelled, "It has another label above. Keep the right one."),
         (rows["id"], rows["id"].duplicated() & first_use, "Give each file an id of its own."),
     ]
     faults = [fault for check in checks for fault in tables.cell_problems(*check)]
-    return rows[~(no_path | no_label | no_task | no_split)], faults
+    unread = no_path | no_label | no_task | no_split
+    return rows[~unread], faults, set(rows["task_title"][unread])
 
 
 def _splits_fit(rows: pd.DataFrame) -> bool:

@@ -1,0 +1,96 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import soundfile
+from own_recordings import manifest_rows, write_manifest, write_recordings
+from tiny_backbones import write_tiny_backbone
+
+import cljax
+from cljax.cli import main
+from cljax.data import survey
+from cljax.data.task_names import task_key
+from cljax.errors import InputError
+from cljax.runs import own
+from cljax.runs.own import load_own
+from cljax.runs.results import read_results
+
+
+@pytest.fixture(scope="module")
+def backbone(tmp_path_factory):
+    return str(write_tiny_backbone(tmp_path_factory.mktemp("backbone")))
+
+
+def test_the_model_follows_the_options_and_else_the_channels(tmp_path, backbone, monkeypatch):
+    small = dataclasses.replace(own.RAMI_SCALES["small"], backbone=backbone)
+    monkeypatch.setitem(own.RAMI_SCALES, "small", small)
+    arrays = write_recordings(tmp_path / "a", manifest_rows(), [(2, 16_000), (3, 8000)], 0.01)
+    mixed = write_recordings(tmp_path / "m", manifest_rows(), [(2, 16_000), (1, 8000)], 0.01)
+
+    def chosen(manifest, **settings):
+        benchmark = load_own(manifest, **settings)
+        return benchmark.identity()["benchmark"], benchmark.preprocessing.shape[0]
+
+    assert chosen(arrays) == ("remasc", 3)
+    assert chosen(mixed) == chosen(arrays, methods="naive,rfprompt(routing=x)") == ("rami", 1)
+    assert chosen(mixed, methods="tsb+ewc") == chosen(mixed, model="malrad") == ("remasc", 2)
+    assert chosen(mixed, microphones=1) == ("remasc", 1)
+    with pytest.raises(InputError, match=r"(?s)one model.*--seconds.*--microphones must"):
+        load_own(arrays, backbone=backbone, seconds=1e6, microphones=65)
+
+
+def test_faults_of_the_table_and_of_the_audio_come_in_one_message(tmp_path, capsys):
+    rows = manifest_rows()
+    write_recordings(tmp_path, rows, seconds=0.01)
+    files = [tmp_path / path for path in rows["path"]]
+    files[1].unlink()
+    files[2].write_text("not audio")
+    soundfile.write(files[3], np.zeros((8, survey.MAX_CHANNELS + 1)), 16_000)
+    soundfile.write(files[4], np.zeros(survey.MAX_RECORDING_SECONDS + 1), 1)
+    rows.loc[0, "label"] = "maybe"
+    with pytest.raises(SystemExit, match="2"):
+        main(["run", str(write_manifest(tmp_path, rows)), "--out", str(tmp_path / "run")])
+    message = capsys.readouterr().err
+    for part in ("'maybe'", "1 of 23 audio files", "undecodable", "limit of 64", "limit of 3,600"):
+        assert part in message
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_format_that_gives_the_class_away_is_remarked(tmp_path):
+    rows = manifest_rows("a")
+    write_recordings(tmp_path, rows.assign(task=rows["label"]), [(2, 16_000), (2, 8000)], 0.01)
+    (remark,) = load_own(write_manifest(tmp_path, rows)).corpus.remarks
+    assert "never have the same sample rate" in remark
+
+
+@pytest.mark.slow
+def test_arrays_of_mixed_sizes_with_awkward_names_are_learned(tmp_path, capsys):
+    names = ["far-field, <b>[car]</b>", "pooled", "Büro"]
+    rows = manifest_rows(names, takes=3).assign(attack="muffle")
+    manifest = write_recordings(tmp_path, rows, [(2, 16_000), (3, 22_050)])
+    arguments = ["--orderings", "-".join(names[::-1]), "--out", str(tmp_path / "run")]
+    main(["run", str(manifest), *arguments, "--seconds", "0.5", "--no-references"])
+    assert names[0] in capsys.readouterr().out
+    run, keys = cljax.load_run(tmp_path / "run"), [task_key(name) for name in names]
+    results = read_results(run.folder).results
+    assert run.config["own_data"]
+    assert run.config["task_titles"] == dict(zip(keys, names, strict=True))
+    assert set(results["ordering"]) == {"-".join(keys[::-1])}
+    assert set(results["task"]) == {*keys, "pooled"}
+    assert results.query("step == 2 and task == @keys[0]")["eer"].item() < 0.2
+    assert "muffle" in (tmp_path / "run" / "utterances.csv").read_text()
+
+
+def test_paths_and_labels_alone_are_one_task_without_references(
+    tmp_path, backbone, monkeypatch, capsys
+):
+    rows = manifest_rows("a", takes=2)
+    write_recordings(tmp_path / "data", rows)
+    write_manifest(tmp_path / "data", rows[["path", "label"]], "mine.csv")
+    monkeypatch.chdir(tmp_path)
+    main(["run", "data/mine.csv", "--backbone", backbone, "--dry-run"])
+    shown = capsys.readouterr().out
+    assert "runs/mine" in shown
+    assert "1 (1 still to do)" in shown
+    problem, _ = load_own("data/mine.csv", backbone=backbone).prepare()
+    assert sum(len(problem.rows(split, ["1"])) for split in ("train", "dev", "test")) == 24
