@@ -59,7 +59,7 @@ def _as_kind(name: str, value: Any, kind: Any) -> Any:
     choices = [c for k in kinds if typing.get_origin(k) is Literal for c in typing.get_args(k)]
     value = value.item() if isinstance(value, np.generic) else value
     if Path in kinds and isinstance(value, str | os.PathLike):
-        return Path(value)
+        return Path(value).expanduser()
     if str in kinds and isinstance(value, list | tuple):
         return ",".join(map(str, value))
     if str in kinds and isinstance(value, int | os.PathLike):

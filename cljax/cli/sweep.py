@@ -58,15 +58,14 @@ def run_sweep(
     simulated = experiment.benchmark.corpus.simulated
     folder = folder_of(options, experiment.benchmark.identity()["benchmark"], simulated)
     hardware, keeping = hardware_of(options), Keeping(options.keep_notes, options.snapshot_seconds)
-    if options.diagnose_sequences < 1:
-        raise InputError("--diagnose-sequences must be 1 or more.")
     if options.dry_run:
         return _print_estimate(estimate(experiment, folder, hardware, keeping), folder, simulated)
 
-    from cljax.diagnostics.folder import diagnose, for_people
+    from cljax.diagnostics.folder import check_sequences, diagnose, for_people
     from cljax.report import print_report, write_report
     from cljax.report.folder import Pages, print_pages
 
+    check_sequences(options.diagnose_sequences)
     with contextlib.ExitStack() as stack:
         show = stack.enter_context(progress_bar(hosts))
 

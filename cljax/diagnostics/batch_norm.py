@@ -15,8 +15,8 @@ from cljax.runs.store import read_outcome
 from cljax.strategies.base import State, Strategy
 
 BOTH_OLD, BOTH_NEW = "Both old (% EER)", "Both new (% EER)"
-NEW_STATISTICS = "Old weights, new statistics (% EER)"
-OLD_STATISTICS = "New weights, old statistics (% EER)"
+NEW_STATISTICS = "Old weights, new stats (% EER)"
+OLD_STATISTICS = "New weights, old stats (% EER)"
 NOTE = (
     "On each earlier task's test set. Old is just after learning that task, and new is after the "
     "last. Weights and statistics adapt to each other, so the two mixtures need not add up."
@@ -61,6 +61,6 @@ def summarise(rows: pd.DataFrame) -> pd.DataFrame:
     means = mean_by(rows, [])
     forgetting = {
         "Forgetting (points)": means[BOTH_NEW] - means[BOTH_OLD],
-        "From statistics alone (points)": means[NEW_STATISTICS] - means[BOTH_OLD],
+        "From stats alone (points)": means[NEW_STATISTICS] - means[BOTH_OLD],
     }
     return means.assign(**forgetting)

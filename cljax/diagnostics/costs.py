@@ -61,7 +61,7 @@ def _scoring(run: Examined, strategy: Strategy, state: State) -> Job:
     batches = -(-TIMED_UTTERANCES // size)
     rows = everything[np.linspace(0, len(everything) - 1, batches * size).astype(int)]
     feed = run.feed(rows, strategy.inputs, size, len(rows))
-    stacked = runner.layout.stack([(jax.tree.map(np.float32, strategy), state)])
+    strategies, states = runner.layout.stack([(jax.tree.map(np.float32, strategy), state)])
 
     def score() -> None:
         # Training reads the backbone's results from a cache, but a new recording has none.
@@ -71,7 +71,7 @@ def _scoring(run: Examined, strategy: Strategy, state: State) -> Job:
             waveforms = np.zeros((size, settings["preprocessing"]["samples"]), np.float32)
             for _ in range(batches):
                 jax.block_until_ready(program(runner.network.constants["backbone"], waveforms))
-        jax.block_until_ready(runner.score(*stacked, feed, size))
+        jax.block_until_ready(runner.score(strategies, states, feed, size))
 
     return Job(score)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from cljax.data.cache import Progress
 from cljax.diagnostics import batch_norm, costs, gradients, ranks
 from cljax.diagnostics.cases import METHOD, SEQUENCES, Examined
+from cljax.errors import InputError
 from cljax.files import atomic
 from cljax.report.formats import Table
 from cljax.runs.config import extend
@@ -58,8 +59,9 @@ def diagnose(
     Returns:
         The tables, by their files' names less `.csv`.
     """
-    folder, planned = Path(folder), plan(experiment)
-    config = load_run(folder).config
+    check_sequences(sequences)
+    run, planned = load_run(folder), plan(experiment)
+    folder, config = run.folder, run.config
     extend(folder, config, planned.identity, planned.request)
     problem, found = experiment.benchmark.prepare()
     extend(folder, config, planned.identity | found, planned.request)
@@ -79,6 +81,12 @@ def diagnose(
             with atomic(path) as scratch:
                 scratch.write_text(to_csv(tables[name]), encoding="utf-8")
     return tables
+
+
+def check_sequences(sequences: int) -> None:
+    """Refuses a bound that leaves nothing to look at."""
+    if sequences < 1:
+        raise InputError("--diagnose-sequences must be 1 or more.")
 
 
 def _measure(run: Examined, most: int, on_progress: Progress | None) -> dict[str, pd.DataFrame]:

@@ -193,7 +193,8 @@ def _read_frame(path: Path, *, all_text: bool = False) -> pd.DataFrame:
 
 def load_run(folder: Path | str) -> Run:
     """Opens a run folder."""
-    config = read_config(Path(folder))
+    folder = Path(folder).expanduser()
+    config = read_config(folder)
     if config is None:
         raise InputError(f"{folder} is not a run folder: give the --out of a training command.")
-    return Run(Path(folder), config)
+    return Run(folder, config)
