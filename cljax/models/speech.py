@@ -1,6 +1,5 @@
 """A frozen speech backbone under the AASIST head."""
 
-import operator
 from collections.abc import Collection, Sequence
 
 import flax.linen as nn
@@ -85,7 +84,11 @@ class SpeechDetector(nn.Module):
     recompute_backbone: bool = False
 
     is_unused = staticmethod(aasist.is_unused)
-    fixed_features = staticmethod(operator.itemgetter("pooled"))
+
+    @staticmethod
+    def fixed_features(inputs: Inputs) -> Float[Array, "batch statistic"]:
+        """What closed-form methods classify."""
+        return inputs["pooled"]
 
     @nn.nowrap
     def head(self) -> nn.Module:
