@@ -2,9 +2,11 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
-from cljax.models.beamformer import stft
+from cljax.models.beamformer import frame_spectra
+from cljax.models.compute import map_rows
 
 FFT_SIZE = 512
 BAND_EDGES = 24
@@ -27,37 +29,50 @@ def acoustic_statistics(
     None depends on the recording's gain, or on the direction that a sound comes from, which
     changes within a room. All vary by about 1 or less, so that they can be mixed unscaled.
     """
-    spectra = stft(waveforms, FFT_SIZE)
-    heard = spectra[:, 0] + 1j * spectra[:, 1]  # [microphone, frequency, batch, time]
-    powers = jnp.square(spectra).sum(1)
-    level = powers.mean((0, 1, 3), keepdims=True) + FLOOR**2
+    return map_rows(_of_one, waveforms)
+
+
+def _times_conjugate(a: Array, b: Array) -> Array:
+    """With real and imaginary parts along the first axis, which a CPU vectorises better."""
+    return jnp.stack([a[0] * b[0] + a[1] * b[1], a[1] * b[0] - a[0] * b[1]])
+
+
+def _of_one(waveform: Float[Array, "microphone sample"]) -> Float[Array, " statistic"]:
+    spectra = frame_spectra(waveform[None], FFT_SIZE)[0]
+    powers = spectra.real**2 + spectra.imag**2
+    level = powers.mean() + FLOOR**2
     powers = powers / level + FLOOR
-    phases = heard / jnp.sqrt(powers * level)
+    phases = jnp.stack([spectra.real, spectra.imag]) * lax.rsqrt(powers * level)[None]
+    # Without the barriers, XLA would compute these anew for each statistic.
+    phases, powers = lax.optimization_barrier((phases, powers))
+    turns = lax.optimization_barrier(_times_conjugate(phases[:, :, 1:], phases[:, :, :-1]))
 
     def in_bands(x: Array) -> Array:
-        return jnp.tensordot(_band_means(), x, 1, precision="highest")
+        return jnp.matmul(x, _band_means().T, precision="highest")
 
     def log(x: Array) -> Array:
         return jnp.log(x + FLOOR)
 
+    def agreement(a: Array, b: Array) -> Array:
+        return (a[0] * b[0] + a[1] * b[1]).mean((0, 1))
+
     power = powers.mean(0)
     bands = in_bands(power)
     levels = jnp.log(bands)
-    turns = phases[..., 1:] * phases[..., :-1].conj()
     found = [
-        levels.mean(2),
-        jnp.log(bands.mean(2)),
-        -jnp.log((1 / bands).mean(2)),  # The harmonic mean follows the noise floor.
-        log(levels.std(2)),
-        log(jnp.diff(levels).std(2)),
-        in_bands(jnp.log(power).mean(2)) - levels.mean(2),  # Spectral flatness.
-        in_bands(abs((turns[..., 1:] * turns[..., :-1].conj()).real.mean((0, 3)))),  # Tonality.
+        levels.mean(0),
+        jnp.log(bands.mean(0)),
+        -jnp.log((1 / bands).mean(0)),  # The harmonic mean follows the noise floor.
+        log(levels.std(0)),
+        log(jnp.diff(levels, axis=0).std(0)),
+        in_bands(jnp.log(power).mean(0)) - levels.mean(0),  # Spectral flatness.
+        in_bands(abs(agreement(turns[:, :, 1:], turns[:, :, :-1]))),  # Tonality.
     ]
-    if len(powers) > 1:
+    if len(waveform) > 1:
         found += [
-            log(in_bands(jnp.log(powers).std(0).mean(2))),
+            log(in_bands(jnp.log(powers).std(0).mean(0))),
             # Whether the phases between microphones hold from frame to frame, and over the clip.
-            in_bands((turns[1:] * turns[:-1].conj()).real.mean((0, 3))),
-            in_bands(abs((phases[0] * phases[-1].conj()).mean(2))),
+            in_bands(agreement(turns[:, 1:], turns[:, :-1])),
+            in_bands(jnp.hypot(*_times_conjugate(phases[:, 0], phases[:, -1]).mean(1))),
         ]
-    return jnp.concatenate(found).T
+    return jnp.concatenate(found)

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Complex, Float
 
 from cljax.models.compute import Compute
 from cljax.models.layers import BatchNorm, Conv, conv_norm_planes, elu
@@ -16,14 +16,21 @@ Spectra = Float[Array, "microphone part frequency batch time"]
 Weights = Float[Array, "part microphone frequency batch time"]
 
 
-def stft(waveforms: Float[Array, "batch microphone sample"], fft_size: int) -> Spectra:
-    """Real and imaginary parts of centred, half-overlapping, Hann-windowed frames."""
+def frame_spectra(
+    waveforms: Float[Array, "batch microphone sample"], fft_size: int
+) -> Complex[Array, "batch microphone time frequency"]:
+    """The spectra of centred, half-overlapping, Hann-windowed frames."""
     hop = fft_size // 2
     padded = jnp.pad(waveforms, ((0, 0), (0, 0), (hop, hop)), mode="reflect")
     halves = padded[..., : padded.shape[-1] // hop * hop].reshape(*padded.shape[:2], -1, hop)
     frames = jnp.concatenate([halves[:, :, :-1], halves[:, :, 1:]], -1)
     window = np.hanning(fft_size + 1)[:-1].astype(np.float32).reshape(1, 1, 1, -1)
-    spectra = jnp.fft.rfft(frames * window).transpose(1, 3, 0, 2)
+    return jnp.fft.rfft(frames * window)
+
+
+def stft(waveforms: Float[Array, "batch microphone sample"], fft_size: int) -> Spectra:
+    """Their real and imaginary parts, as the beamformer's planes."""
+    spectra = frame_spectra(waveforms, fft_size).transpose(1, 3, 0, 2)
     return jnp.stack([spectra.real, spectra.imag], 1)
 
 

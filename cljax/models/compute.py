@@ -1,7 +1,8 @@
 """How a model's arithmetic is carried out. None of it changes the parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,14 @@ from jaxtyping import Array
 CPU_TILE_BYTES = 5_000_000
 
 
-def _on_cpu() -> bool:
+def on_cpu() -> bool:
+    """Whether to take the formulations that suit a CPU."""
     return jax.default_backend() == "cpu"
+
+
+def map_rows(function: Callable[[Any], Any], rows: Any) -> Any:
+    """One row at a time on a CPU, whose caches hold a row; all at once on an accelerator."""
+    return lax.map(function, rows) if on_cpu() else jax.vmap(function)(rows)
 
 
 @dataclass(frozen=True)
@@ -33,15 +40,15 @@ class Compute:
 
     def tile_limit(self) -> int | None:
         """The most bytes to work on at once. Only a CPU's caches reward a limit."""
-        return CPU_TILE_BYTES if _on_cpu() else None
+        return CPU_TILE_BYTES if on_cpu() else None
 
     def stored(self, x: Array) -> Array:
         """An activation as it waits in memory. A CPU converts too slowly to gain from bfloat16."""
-        return x if _on_cpu() else x.astype(self.precision)
+        return x if on_cpu() else x.astype(self.precision)
 
     def operand(self, x: Array) -> Array:
         """An activation or a kernel as it enters a product. This has no gradient on the CPU."""
-        if self.precision == "float32" or not _on_cpu():
+        if self.precision == "float32" or not on_cpu():
             return x.astype(self.precision)
         # Rounding to nearest even by hand is several times faster than XLA's conversion.
         bits = lax.bitcast_convert_type(x, jnp.uint32)

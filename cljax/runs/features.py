@@ -24,6 +24,7 @@ from cljax.data.cache import (
 from cljax.errors import InputError
 from cljax.files import cache_folder, discard
 from cljax.models.backbones import Backbone, BackboneConfig
+from cljax.models.compute import on_cpu
 from cljax.models.speech import HEAD_ONLY, frozen_inputs, pooled_depths
 from cljax.train.devices import compiler_options, tree_bytes
 from cljax.train.problem import Rows
@@ -188,7 +189,7 @@ class FeatureCache:
             write_array(folder / f"{name}.npy", (len(part.rows), *row.shape), rows, row.dtype)
 
     def _compute(self, rows: Rows, bundle: tuple[str, ...]) -> Iterator[dict[str, np.ndarray]]:
-        size = 4 if jax.default_backend() == "cpu" else 32
+        size = 4 if on_cpu() else 32
         paths, shapes = [self._paths[row] for row in rows], self.row(bundle)
         clips = map_in_threads(lambda path: decode(Path(path), self._blank.preprocessing), paths)
         for start in range(0, len(rows), size):

@@ -6,8 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from cljax.data import rami
 from cljax.data.audio import Preprocessing
 from cljax.data.cache import Progress, digest_audio
@@ -16,7 +14,7 @@ from cljax.data.simulation.fakes import preset_protocols
 from cljax.errors import InputError
 from cljax.models.aasist import PUBLISHED_SIZES, AasistSizes
 from cljax.models.backbones import Backbone, BackboneConfig, cast_weights
-from cljax.models.compute import Compute
+from cljax.models.compute import Compute, on_cpu
 from cljax.models.speech import SpeechDetector
 from cljax.runs.config import Config
 from cljax.runs.experiment import Prepared, Recipe
@@ -173,7 +171,7 @@ class Rami:
 def speech_network(backbone: Backbone, sizes: AasistSizes, compute: Compute) -> Network:
     """The head, with the backbone's weights as constants."""
     # On a CPU, bfloat16 speeds up the backbone's large products but not the head.
-    head = Compute("float32" if jax.default_backend() == "cpu" else compute.precision)
+    head = Compute("float32" if on_cpu() else compute.precision)
     module = SpeechDetector(backbone.config, sizes, head, compute.recompute)
     return Network(module, {"backbone": backbone.weights})
 

@@ -6,6 +6,7 @@ import jax
 import optax
 from jaxtyping import Array, Float
 
+from cljax.models.compute import map_rows
 from cljax.models.output import Output
 from cljax.optim.paths import Tree, by_path, replace_paths
 from cljax.strategies.base import Batch, Probe
@@ -38,6 +39,4 @@ def sum_over_utterances(measure: Callable[[Batch], Tree], batch: Batch) -> Tree:
         alone = jax.tree.map(lambda x: x[None], utterance._replace(weights=jax.numpy.ones(())))
         return jax.tree.map(lambda x: x * utterance.weights, measure(alone))
 
-    on_cpu = jax.default_backend() == "cpu"
-    each = jax.lax.map(weighted, batch) if on_cpu else jax.vmap(weighted)(batch)
-    return jax.tree.map(lambda x: x.sum(0), each)
+    return jax.tree.map(lambda x: x.sum(0), map_rows(weighted, batch))

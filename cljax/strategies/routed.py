@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from cljax.models.compute import map_rows
 from cljax.models.output import Output, bonafide_score
 from cljax.optim.paths import Tree
 from cljax.strategies.base import (
@@ -79,10 +80,7 @@ class Routed(Strategy):
         fits = log_likelihoods(state.memory["router"], fixed_features(model, state, inputs))
         chosen = fits.argmax(1)
         # Each recording passes through one expert, so the cost does not grow with the tasks.
-        if jax.default_backend() == "cpu":
-            output = jax.lax.map(lambda pair: score(*pair), (inputs, chosen))
-        else:
-            output = jax.vmap(score)(inputs, chosen)
+        output = map_rows(lambda pair: score(*pair), (inputs, chosen))
         routing = {"routing": jax.nn.one_hot(chosen, len(experts))}
         return output._replace(intermediates=output.intermediates | routing), state.batch_stats
 

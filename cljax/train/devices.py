@@ -12,6 +12,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cljax.errors import InputError
+from cljax.models.compute import on_cpu
 from cljax.optim.paths import Tree
 
 LaneFunction = Callable[[Tree, Tree, Callable[[Tree], Tree]], Tree]
@@ -47,7 +48,7 @@ class Hardware:
         """The memory of one device."""
         if self.memory_gb is not None:
             return self.memory_gb * 1e9
-        if _on_cpu():
+        if on_cpu():
             return psutil.virtual_memory().total / jax.local_device_count()
         if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
             return limit
@@ -57,7 +58,7 @@ class Hardware:
         """How many utterances go to a device at once."""
         # A CPU's pools do not follow its memory: their size sets the order of some sums.
         budget: float = CPU_POOL_BYTES
-        if not _on_cpu():
+        if not on_cpu():
             budget = min(POOL_SHARE * self.memory_bytes(), ACCELERATOR_POOL_BYTES)
         batches = min(
             int(budget // (tree_bytes(row) * batch_size)), -(-largest_split // batch_size)
@@ -74,7 +75,7 @@ class Hardware:
             common_bytes: The device memory that all lanes share.
             host_bytes: The size of one lane's state.
         """
-        if self.lanes == 1 or (self.lanes is None and _on_cpu()):
+        if self.lanes == 1 or (self.lanes is None and on_cpu()):
             return 1
         fitting = int((LANE_SHARE * self.memory_bytes() - common_bytes) // lane_bytes())
         return max(min(fitting, self.lanes or int(HOST_BYTES_FOR_LANES // host_bytes)), 1)
@@ -90,12 +91,8 @@ class Hardware:
         return Layout(mesh, per_device, _or_accelerated(self.vectorise))
 
 
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
 def _or_accelerated(choice: bool | None) -> bool:
-    return not _on_cpu() if choice is None else choice
+    return not on_cpu() if choice is None else choice
 
 
 def tree_bytes(tree: Tree) -> int:
@@ -105,7 +102,7 @@ def tree_bytes(tree: Tree) -> int:
 
 def compiler_options() -> dict[str, Any]:
     """XLA options for cljax's own programs. Setting them here leaves other programs alone."""
-    if _on_cpu():
+    if on_cpu():
         # The lower level compiles a fifth sooner, and the loops come out no slower.
         return {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
     # Hosts compile different programs, so they must not wait for each other's autotuning.

@@ -155,7 +155,7 @@ def test_inference_matches_the_textbook(case):
 
 @pytest.fixture(params=["cpu with a tile for each row", "accelerator"])
 def any_device(request, monkeypatch):
-    monkeypatch.setattr(compute, "_on_cpu", lambda: request.param != "accelerator")
+    monkeypatch.setattr(compute, "on_cpu", lambda: request.param != "accelerator")
     if "row" in request.param:
         monkeypatch.setattr(compute, "CPU_TILE_BYTES", 1)
 

@@ -21,6 +21,7 @@ from cljax.models.backbones.config import (
 )
 from cljax.models.backbones.frozen import gelu, normalise
 from cljax.models.backbones.layout import Weights, activation_dtype
+from cljax.models.compute import map_rows
 
 SAMPLE_RATE_HZ = 16_000
 _FFT_SAMPLES = 512
@@ -42,8 +43,7 @@ def front_end(
     extract = log_mel_pairs if config.is_conformer else partial(_convolve, config, weights)
     waveforms = jnp.asarray(waveforms, activation_dtype(weights))
     # The first convolution's output is 26 MB for four seconds: a CPU takes one clip at a time.
-    on_cpu = jax.default_backend() == "cpu"
-    features = lax.map(extract, waveforms) if on_cpu else jax.vmap(extract)(waveforms)
+    features = map_rows(extract, waveforms)
     features = normalise(weights["projection_norm"], features, config.norm_epsilon)
     return features @ weights["projection"]["kernel"].T + weights["projection"]["bias"]
 

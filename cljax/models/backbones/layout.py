@@ -17,6 +17,7 @@ from jax.typing import DTypeLike
 from jaxtyping import PRNGKeyArray
 
 from cljax.models.backbones.config import MEL_BINS, BackboneConfig
+from cljax.models.compute import on_cpu
 
 Weights = dict[str, Any]
 
@@ -190,7 +191,7 @@ def cast_weights(weights: Weights, dtype: DTypeLike) -> Weights:
     Norms, biases and everything ahead of the layers stay in float32. On the CPU, bfloat16 kernels
     are held as their bits, in uint16: XLA would widen a bfloat16 stack to take a layer from it.
     """
-    as_bits = jnp.dtype(dtype) == jnp.bfloat16 and jax.default_backend() == "cpu"
+    as_bits = jnp.dtype(dtype) == jnp.bfloat16 and on_cpu()
 
     def cast(path: tuple[Any, ...], array: jax.Array) -> jax.Array:
         if path[-1].key != "kernel":
