@@ -128,7 +128,7 @@ class FeatureCache:
         self.row = blank.row
 
     def _key(self, part: _Part, bundle: tuple[str, ...]) -> list[object]:
-        settings = dataclasses.asdict(self._blank.preprocessing), self._blank.caching.precision
+        settings = self._blank.preprocessing.describe(), self._blank.caching.precision
         return [FEATURE_FORMAT_VERSION, self._backbone.fingerprint, settings, bundle, part.content]
 
     def _folder(self, part: _Part, bundle: tuple[str, ...]) -> Path:

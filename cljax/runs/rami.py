@@ -133,7 +133,7 @@ class Rami:
             "pool": self.data["pool"],
             "about": {"backbone": self.scale.backbone, "protocol": self.data["protocol"]},
             "settings": {
-                "preprocessing": dataclasses.asdict(self.scale.preprocessing),
+                "preprocessing": self.scale.preprocessing.describe(),
                 "model": dataclasses.asdict(self.scale.sizes),
                 "backbone": dataclasses.asdict(self.config),
                 "precision": self.compute.precision,
