@@ -7,6 +7,7 @@ python benchmarks/scoring.py --only bulk --json
 import contextlib
 import dataclasses
 import io
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -47,12 +48,11 @@ class Scoring:
         return folder
 
     def one_file(self) -> Section:
-        arguments = ["score", self.folder / "run", self._recordings(1, 1)]
+        line = [sys.executable, "-m", "cljax", "score", self.folder / "run", self._recordings(1, 1)]
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(self.folder / "empty")}
 
         def command() -> None:
-            subprocess.run(
-                [sys.executable, "-m", "cljax", *arguments], check=True, capture_output=True
-            )
+            subprocess.run(line, env=environment, check=True, capture_output=True)
 
         warm = race({"score": Job(command)}, ROUNDS)["score"]
         first = Timing(warm.warm_up_seconds)
@@ -60,18 +60,16 @@ class Scoring:
         return Section("One file", "From starting the command to its end.", [row])
 
     def bulk(self) -> Section:
+        def command(recordings: Path) -> None:
+            with contextlib.redirect_stderr(io.StringIO()):
+                out = self.folder / "scores.csv"
+                cljax(["score", str(self.folder / "run"), str(recordings), "--out", str(out)])
+
         def job(files: int) -> Job:
             recordings = self._recordings(files, self.windows // files)
+            return Job(lambda: command(recordings), self.windows, lambda: command(brief))
 
-            def command() -> None:
-                with (
-                    contextlib.redirect_stdout(io.StringIO()),
-                    contextlib.redirect_stderr(io.StringIO()),
-                ):
-                    cljax(["score", str(self.folder / "run"), str(recordings)])
-
-            return Job(command, self.windows)
-
+        brief = self._recordings(2, 1)
         jobs = {"files of one window": job(self.windows), "one long file": job(1)}
         model = self.workload.scoring(self.workload.lane("naive"))
         timings = race(jobs | {"model": model}, ROUNDS)

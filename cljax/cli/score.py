@@ -1,6 +1,7 @@
 """`cljax score`: scores and decisions for recordings."""
 
 import contextlib
+import gc
 import itertools
 import math
 import sys
@@ -38,13 +39,14 @@ class Options(ModelChoice):
 
 
 def run(options: Options) -> None:
-    import numpy as np
+    with _quick_imports():
+        import numpy as np
 
-    from cljax.cli.process import set_up_process
-    from cljax.cli.progress import progress_bar
-    from cljax.runs.detector import Detector
-    from cljax.runs.score_file import check_ids, check_out, list_recordings, to_text
-    from cljax.runs.scoring import FileScore, score_files
+        from cljax.cli.process import set_up_process
+        from cljax.cli.progress import progress_bar
+        from cljax.runs.detector import Detector
+        from cljax.runs.score_file import check_ids, check_out, list_recordings, to_text
+        from cljax.runs.scoring import FileScore, score_files
 
     if options.threshold is not None and not math.isfinite(options.threshold):
         raise InputError("--threshold must be a finite number.")
@@ -79,6 +81,18 @@ def run(options: Options) -> None:
     if failed:
         _warn(f"{failed:,} of {len(recordings):,} files could not be scored, and are left out.")
         sys.exit(1)
+
+
+@contextlib.contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Keeps the garbage collector from searching JAX's modules as they load, later and at exit."""
+    fresh = "jax" not in sys.modules
+    if fresh:
+        gc.disable()
+    yield
+    if fresh:
+        gc.freeze()
+        gc.enable()
 
 
 def _warn(message: str) -> None:

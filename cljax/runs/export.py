@@ -70,7 +70,7 @@ def export_detector(
         rows = jnp.minimum(jnp.arange(steps * clips_per_step), batch - 1)
         return jax.lax.map(step, rows.reshape(steps, clips_per_step)).ravel()[jnp.arange(batch)]
 
-    shape = jax.export.symbolic_shape("batch") + detector.preprocessing.shape
+    shape = (*jax.export.symbolic_shape("batch"), *detector.preprocessing.shape)
     waveforms = jax.ShapeDtypeStruct(shape, np.float32)
     function: Any = (lambda waveforms: scores(waveforms, weights)) if embed_weights else scores
     arguments = (waveforms,) if embed_weights else (waveforms, weights)

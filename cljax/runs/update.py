@@ -28,7 +28,6 @@ from cljax.runs.saved_speech import speech_benchmark
 from cljax.runs.store import RunStore, read_outcome, writing_to
 from cljax.runs.tables import write_tables
 from cljax.strategies.registry import REFERENCES
-from cljax.train.devices import Hardware
 from cljax.train.lineage import ancestry
 from cljax.train.methods import by_key
 from cljax.train.plan import Course, Node
@@ -97,7 +96,6 @@ def update(
     *,
     backbone: Path | str | None = None,
     recompute: bool = False,
-    keeping: Keeping = Keeping(all_notes=True),  # noqa: B008
     on_preparing: Progress | None = None,
     on_status: Callable[[Status], None] | None = None,
 ) -> Saved:
@@ -133,7 +131,8 @@ def update(
         with contextlib.closing(RunStore(folder, tested)) as store:
             problem.source.hold(corpus.tasks, saved.method.strategy.inputs)
             _carry_over(saved, problem, nodes, store, RunPaths(folder))
-            Sweep(problem, [saved.method], nodes, store, Hardware(), keeping).run(on_status)
+            keeping = Keeping(all_notes=True)  # For the next update.
+            Sweep(problem, [saved.method], nodes, store, keeping=keeping).run(on_status)
         with writing_to(folder):
             write_tables(folder, config)
     return choose(folder)

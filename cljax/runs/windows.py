@@ -13,7 +13,7 @@ from cljax.data.survey import MAX_CHANNELS
 
 MAX_HOURS = 24
 MIN_RATE_HZ, MAX_RATE_HZ = 1_000, 768_000
-BLOCK_FRAMES = 2**16
+BLOCK_FRAMES = 2**14
 
 Clip = Float[np.ndarray, "microphone sample"]
 
