@@ -22,6 +22,7 @@ COMMANDS = {
     "protocols": "build the five deepfake protocols",
     "bench": "time this machine, and project the full study",
 }
+RESUMABLE = ("remasc", "rami", "run", "update", "study")
 USAGE = "\n".join(
     [
         "usage: cljax COMMAND [--help]\n\nContinual learning for spoofed-speech detection.\n",
@@ -46,7 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except InputError as error:
         _stop(f"cljax: {error}", 2)
     except KeyboardInterrupt:
-        _stop("cljax: stopped. The same command goes on from what was finished.", 130)
+        resumes = " The same command goes on from what was finished." * (name in RESUMABLE)
+        _stop(f"cljax: stopped.{resumes}", 130)
     return None
 
 

@@ -63,7 +63,9 @@ def collect_sequences(study: Study) -> Sequences:
     joint_rows = _joint_rows(results, tasks)
     single_rows = results[(results["method"] == SINGLE) & (results["ordering"] == results["task"])]
     single, joint = _by_seed(single_rows, tasks), _by_seed(joint_rows, tasks)
-    if keys.empty and single.empty and joint.empty and study.failures.empty:
+    # An update without the old test sets is finished, though its sequence is not complete.
+    explained = len(study.failures) or "updated_from" in study.config
+    if keys.empty and single.empty and joint.empty and not explained:
         raise InputError(
             f"{', '.join(map(str, study.paths))} holds no complete sequence. One needs an EER on "
             "every task learned so far, after every step. If the run was stopped, resume it."

@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -27,15 +27,26 @@ def save_tree(path: Path, tree: Tree) -> None:
     _alone(orbax.save, path.absolute(), jax.tree.map(np.asarray, tree))
 
 
-def load_tree(path: Path) -> Tree:
-    """Reads them back as NumPy arrays."""
+def load_tree(path: Path, only: Sequence[str] | None = None) -> Tree:
+    """Reads them back as NumPy arrays: all, or those of some top-level entries that are there."""
     try:
-        return _alone(orbax.load, path.absolute())
+        if only is None:
+            return _alone(orbax.load, path.absolute())
+        return _alone(_load_parts, path.absolute(), only)
     except (OSError, ValueError, KeyError) as error:
         raise InputError(
             f"Cannot read the checkpoint {path}: {error}\nRestore it, or delete the seed_ folder "
             "that holds it and run the command again."
         ) from error
+
+
+def _load_parts(path: Path, names: Sequence[str]) -> Tree:
+    stored = orbax.metadata(path).metadata
+    wanted = {name: stored[name] for name in names if name in stored}
+    context = orbax.Context()
+    context.pytree.loading.partial_load = True
+    with context:
+        return orbax.load(path, wanted) if wanted else {}
 
 
 @functools.cache

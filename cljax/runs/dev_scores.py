@@ -8,13 +8,12 @@ import json
 
 import numpy as np
 
-from cljax.files import atomic
 from cljax.metrics.detection import eer
 from cljax.models.output import bonafide_score
 from cljax.runs.config import Config, requested_courses
 from cljax.runs.layout import DEV_EERS_FILE, RunPaths
 from cljax.runs.results import grids
-from cljax.runs.store import read_outcome, writing_to
+from cljax.runs.store import read_outcome, write_text
 from cljax.train.methods import Method
 from cljax.train.problem import Problem
 from cljax.train.store import Hosts
@@ -50,6 +49,5 @@ def score_on_dev(
             for task, rows in table.groupby("task")
             if np.isfinite(rows["score"]).all()
         }
-        with writing_to(paths.root), atomic(path) as scratch:
-            scratch.write_text(json.dumps(eers))
+        write_text(path, json.dumps(eers))
     hosts.wait("scored on dev")

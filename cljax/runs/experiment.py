@@ -7,17 +7,18 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
+import pandas as pd
 from filelock import FileLock, Timeout
 
 from cljax.data.cache import Progress
 from cljax.data.corpus import Corpus
 from cljax.errors import InputError, raise_problems
-from cljax.files import PARTIAL_SUFFIX, atomic
+from cljax.files import PARTIAL_SUFFIX
 from cljax.runs.config import Config, describe_request, extend, requested_courses
 from cljax.runs.dev_scores import score_on_dev, swept_with
 from cljax.runs.layout import RunPaths
 from cljax.runs.results import CONFIG_FILE, UTTERANCES_FILE, read_config, to_csv
-from cljax.runs.store import RunStore, writing_to
+from cljax.runs.store import RunStore, write_text, writing_to
 from cljax.runs.tables import write_tables
 from cljax.strategies.registry import REFERENCES
 from cljax.train.devices import Hardware
@@ -153,6 +154,20 @@ def locked(folder: Path, hosts: Hosts) -> Iterator[None]:
         yield
 
 
+def describe_run(folder: Path, config: Config, tested: pd.DataFrame) -> None:
+    """Writes a run's configuration, and its test utterances without their paths."""
+    utterances = to_csv(tested.drop(columns="path", errors="ignore"))
+    write_text(folder / CONFIG_FILE, json.dumps(config, indent=1))
+    write_text(folder / UTTERANCES_FILE, utterances)
+
+
+def notes_to_keep(keeping: Keeping, config: Config) -> Keeping:
+    """An update needs notes that cannot be made once the audio is gone."""
+    first, *others = config["orderings"]
+    all_notes = keeping.all_notes or not others
+    return dataclasses.replace(keeping, all_notes=all_notes, noted=tuple(first.split("-")))
+
+
 def run_experiment(
     experiment: Experiment,
     folder: Path,
@@ -176,16 +191,10 @@ def run_experiment(
         problem, found = experiment.benchmark.prepare(on_preparing)
         config = extend(folder, stored, planned.identity | found, planned.request)
         hosts.wait("checked")
+        tested = problem.table.iloc[problem.rows("test")]
         if hosts.rank == 0:
-            with writing_to(folder), atomic(folder / CONFIG_FILE) as scratch:
-                scratch.write_text(json.dumps(config, indent=1))
-            with writing_to(folder), atomic(folder / UTTERANCES_FILE) as scratch:
-                tested = problem.table.iloc[problem.rows("test")]
-                described = tested.drop(columns="path", errors="ignore")
-                scratch.write_text(to_csv(described), encoding="utf-8")
-        if len(planned.request["orderings"]) == 1:
-            keeping = dataclasses.replace(keeping, all_notes=True)
-        store = RunStore(folder, problem.table.iloc[problem.rows("test")])
+            describe_run(folder, config, tested)
+        keeping, store = notes_to_keep(keeping, config), RunStore(folder, tested)
         sweep = Sweep(problem, planned.methods, planned.parents, store, hardware, keeping, hosts)
         with contextlib.closing(store):
             sweep.run(on_status)

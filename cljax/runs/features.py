@@ -88,6 +88,11 @@ class _Part:
     content: str
 
 
+def frozen_batch_size() -> int:
+    """One size for every use of the backbone, so that a clip always gives the same bits."""
+    return 4 if on_cpu() else 32
+
+
 @cache
 def frozen_program(config: BackboneConfig, names: tuple[str, ...]) -> jax.stages.Wrapped:
     """`frozen_inputs`, compiled."""
@@ -189,7 +194,7 @@ class FeatureCache:
             write_array(folder / f"{name}.npy", (len(part.rows), *row.shape), rows, row.dtype)
 
     def _compute(self, rows: Rows, bundle: tuple[str, ...]) -> Iterator[dict[str, np.ndarray]]:
-        size = 4 if on_cpu() else 32
+        size = frozen_batch_size()
         paths, shapes = [self._paths[row] for row in rows], self.row(bundle)
         clips = map_in_threads(lambda path: decode(Path(path), self._blank.preprocessing), paths)
         for start in range(0, len(rows), size):

@@ -16,7 +16,6 @@ from cljax.runs.detector import Detector, Waveforms
 from cljax.runs.layers import mass_by_layer, relative_change
 from cljax.runs.layout import HISTORY_FILE, SCORES_FILE, STATE_FOLDER, RunPaths
 from cljax.runs.names import Prefix, TaskNames
-from cljax.runs.partial import load_parts
 from cljax.runs.results import (
     DIAGNOSTICS_FOLDER,
     UTTERANCES_FILE,
@@ -120,7 +119,7 @@ class Run:
 
     def fisher_mass(self, method: str, prefix: Prefix, seed: int = 0) -> pd.DataFrame:
         """Each layer's `parameters`, and its `mass` and `share` of the last task's Fisher."""
-        note = load_parts(self._note_path(method, prefix, seed), ["fisher"])
+        note = load_tree(self._note_path(method, prefix, seed), ["fisher"])
         if not note:
             raise InputError(f"{method} keeps no Fisher. Use ewc, or a combination with it.")
         return mass_by_layer(note["fisher"])
@@ -154,7 +153,7 @@ class Run:
         return RunPaths(self.folder)
 
     def _parts(self, node: Node, *names: str) -> Entries:
-        return load_parts(self._paths.result(node) / STATE_FOLDER, names)
+        return load_tree(self._paths.result(node) / STATE_FOLDER, names)
 
     def _note_path(self, method: str, prefix: Prefix, seed: int) -> Path:
         node = self._trained(method, prefix, seed)

@@ -14,7 +14,7 @@ from cljax.models.aasist import AasistSizes
 from cljax.models.backbones import Backbone, BackboneConfig, Weights, cast_weights
 from cljax.models.compute import Compute
 from cljax.models.speech import Inputs, frozen_inputs
-from cljax.runs.features import BlankFeatures, Caching, bundles, frozen_program
+from cljax.runs.features import BlankFeatures, Caching, bundles, frozen_batch_size, frozen_program
 from cljax.runs.rami import Rami, Scale, speech_network
 from cljax.runs.saved import Saved
 from cljax.train.problem import Network
@@ -41,7 +41,7 @@ class FrozenPass:
         self, weights: Weights, clips: Float[np.ndarray, "batch 1 sample"]
     ) -> dict[str, np.ndarray]:
         """With the feature cache's own programs and batches, and so with its bits."""
-        size = 4 if jax.default_backend() == "cpu" else 32
+        size = frozen_batch_size()
         inputs = self.blank.read(np.arange(len(clips)), self.names)
         padded = np.pad(clips[:, 0], ((0, -len(clips) % size), (0, 0)))
         for bundle in bundles(self.names):

@@ -45,6 +45,12 @@ def writing_to(folder: Path) -> Iterator[None]:
         ) from error
 
 
+def write_text(path: Path, text: str) -> None:
+    """Replaces a file of a run, whole or not at all."""
+    with writing_to(path.parent), atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
 def read_outcome(paths: RunPaths, node: Node) -> dict[str, Any] | None:
     """A finished training's `history`, with its `eers` and any `dev_eers`, or its `failure`."""
     folder = paths.result(node)

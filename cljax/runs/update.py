@@ -18,14 +18,13 @@ from cljax.models.compute import Compute
 from cljax.models.malrad import MAlradSizes
 from cljax.models.output import bonafide_score
 from cljax.runs.config import Config, describe_request, extend
-from cljax.runs.experiment import Benchmark, Experiment, locked, plan, stored_config
+from cljax.runs.experiment import Benchmark, Experiment, describe_run, locked, plan, stored_config
 from cljax.runs.layout import OUTCOME_FILE, RunPaths
 from cljax.runs.measures import measure
 from cljax.runs.remasc import Remasc
-from cljax.runs.results import CONFIG_FILE, UTTERANCES_FILE, to_csv
 from cljax.runs.saved import Saved, choose
 from cljax.runs.saved_speech import speech_benchmark
-from cljax.runs.store import RunStore, read_outcome, writing_to
+from cljax.runs.store import RunStore, read_outcome, write_text, writing_to
 from cljax.runs.tables import write_tables
 from cljax.strategies.registry import REFERENCES
 from cljax.train.lineage import ancestry
@@ -122,8 +121,7 @@ def update(
         fingerprint = digest([saved.config["data_fingerprint"], found["data_fingerprint"]])
         config = extend(folder, stored, identity | {"data_fingerprint": fingerprint}, request)
         tested = problem.table.iloc[problem.rows("test")]
-        _write(folder / CONFIG_FILE, json.dumps(config, indent=1))
-        _write(folder / UTTERANCES_FILE, to_csv(tested.drop(columns="path")))
+        describe_run(folder, config, tested)
         for node in notes:
             _copy_note(node, RunPaths(saved.folder), RunPaths(folder))
         # Without parents, so that the sweep asks nothing of the earlier tasks' data.
@@ -183,11 +181,6 @@ def _identity(saved: Saved, course: Course, corpus: Corpus, backbone: Path | str
     }
 
 
-def _write(path: Path, text: str) -> None:
-    with writing_to(path.parent), atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
-
-
 def _copy_note(node: Node, old: RunPaths, new: RunPaths) -> None:
     if not new.note(node).is_dir():
         with writing_to(new.root), atomic(new.note(node)) as scratch:
@@ -214,4 +207,4 @@ def _carry_over(
         new["eers"] = {k: v for k, v in old["eers"].items() if k in learned} | new["eers"]
         scores = tested.assign(score=bonafide_score(test.logits))
         new["decisions"] = measure(scores, tested, node.prefix, old.get("threshold"))["decisions"]
-        _write(paths.result(node) / OUTCOME_FILE, json.dumps(new))
+        write_text(paths.result(node) / OUTCOME_FILE, json.dumps(new))

@@ -1,5 +1,6 @@
 """Ridge regression on fixed features, which cannot forget."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -113,3 +114,6 @@ class Analytic(Strategy):
             "factors": factors.astype(np.float32),
             "phases": rng.uniform(0, 2 * np.pi, self.units).astype(np.float32),
         }
+
+    def memory_bytes(self, sizes: Sequence[int], tasks: int) -> int:
+        return 4 * self.units**2

@@ -243,3 +243,7 @@ class Strategy:
     def note_bytes(self, sizes: Sequence[int], batches: int) -> int:
         """A bound on a note's size, from the parameters' sizes and the task's, for dry runs."""
         return 4 * sum(sizes) if self.takes_notes else 0
+
+    def memory_bytes(self, sizes: Sequence[int], tasks: int) -> int:
+        """About what a closed-form method holds after so many tasks, for dry runs."""
+        return 0

@@ -1,5 +1,6 @@
 """A frozen expert for each task, chosen for each recording by the sound of its room."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from cljax.models.acoustics import STATISTICS
 from cljax.models.compute import map_rows
 from cljax.models.output import Output, bonafide_score
 from cljax.optim.paths import Tree
@@ -106,3 +108,6 @@ class Routed(Strategy):
             "router": fit_router(rooms, self.own_share, self.shrinkage),
         }
         return state._replace(memory=memory | grown)
+
+    def memory_bytes(self, sizes: Sequence[int], tasks: int) -> int:
+        return 4 * tasks * (sum(sizes) + 2 * STATISTICS**2)

@@ -15,7 +15,7 @@ from cljax.train.devices import Hardware, Layout, is_out_of_memory, tree_bytes
 from cljax.train.lineage import Feeds, Lineage, ancestry
 from cljax.train.mappings import drop_programs_if_crowded
 from cljax.train.methods import Method, by_key
-from cljax.train.plan import Node, share_out
+from cljax.train.plan import Node, Ordering, share_out
 from cljax.train.problem import Problem
 from cljax.train.step import Lane, Scored
 from cljax.train.store import Hosts, Store
@@ -31,10 +31,16 @@ class Keeping:
     Attributes:
         all_notes: Make every node's note and keep it, even if no training needs it.
         snapshot_seconds: The least time between two snapshots of an unfinished task.
+        noted: An ordering whose notes at seed 0 are kept anyway, for updating its detector.
     """
 
     all_notes: bool = False
     snapshot_seconds: float = 60.0
+    noted: Ordering = ()
+
+    def keeps(self, note: Node) -> bool:
+        """Whether a note is made and kept even if no training needs it."""
+        return self.all_notes or (note.seed, note.prefix) == (0, self.noted[: len(note.prefix)])
 
 
 class Status(NamedTuple):
@@ -124,13 +130,17 @@ class Sweep:
         self._meet("fits")
         _, trainings = self._fits_and_trainings(list(self._parents))
         every_note = {note for node in trainings for note in (*ancestry(node), node)}
+        # In a run of one task, a method may have no node but another method's first one.
+        keys = {node.method for node in trainings}
+        for method in self._methods.values():
+            if method.first and method.key not in keys:
+                firsts = (node for node in trainings if node.method == method.first.key)
+                every_note |= {node._replace(method=method.key) for node in firsts}
         for depth in sorted({len(note.prefix) for note in every_note}):
             level = [note for note in every_note if len(note.prefix) == depth]
-            if self._keeping.all_notes:
-                self._take_notes(level)
-            else:
-                for note in self._my_turn(level):
-                    self._release(note)
+            self._take_notes([note for note in level if self._keeping.keeps(note)])
+            for note in self._my_turn(level):
+                self._release(note)
             self._meet("notes")
 
     def score(self, method: Method, node: Node, split: str, tasks: tuple[str, ...]) -> Scored:
@@ -173,7 +183,7 @@ class Sweep:
                 self._lineage.ensure_note(note)
 
     def _release(self, note: Node) -> None:
-        if self._methods[note.method].strategy.bulky_notes and not self._keeping.all_notes:
+        if self._methods[note.method].strategy.bulky_notes and not self._keeping.keeps(note):
             self._store.drop_note(note)
 
     def _cut_off(self, node: Node) -> bool:

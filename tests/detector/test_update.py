@@ -53,13 +53,12 @@ def assert_same_detector(ours, theirs):
 @pytest.mark.parametrize("method", METHODS[:2] + SLOW)
 def test_two_updates_without_old_audio_equal_training_in_one_go(method, rows, tmp_path):
     whole = train(manifest(rows, tmp_path / "all.csv"), tmp_path / "whole", method, seeds=2)
-    run = shutil.copytree(whole, tmp_path / "after_1")
-    for later in list(run.glob("*/*/1-2*")):
-        shutil.rmtree(later)
+    first = manifest(rows[rows.task == 1], tmp_path / "1.csv")
+    run = train(first, tmp_path / "after_1", method, seeds=2)
     for task in (2, 3):
         shutil.rmtree(tmp_path / f"task_{task - 1}")
         table = manifest(rows[rows.task == task].drop(columns="task"), tmp_path / "new.csv")
-        choice = ["--ordering", "1", "--seed", "1"] * (task == 2)
+        choice = ["--seed", "1"] * (task == 2)
         before, new = content(run), update(run, table, tmp_path / f"after_{task}", *choice)
         assert content(run) == before
         shutil.rmtree(run)
@@ -113,7 +112,7 @@ def test_what_cannot_be_updated_is_refused_before_anything_is_written(rows, tmp_
     small = manifest(rows[rows.task == 3].iloc[6:], tmp_path / "3.csv")
     before = content(run)
     for cause, arguments in {
-        "--keep-notes": (everything, new),
+        "--keep-notes": (everything, new, "--ordering", "2-1"),
         "Give --task one of '2', '3'": (everything, new, "--ordering", "1"),
         "its own name": (known, new),
         "is a reference": (known, new, "--method", "single"),
@@ -122,3 +121,10 @@ def test_what_cannot_be_updated_is_refused_before_anything_is_written(rows, tmp_
     }.items():
         assert cause in refusal(capsys, run, *arguments)
     assert content(run) == before and not new.exists()
+
+
+def test_an_update_without_old_test_sets_makes_a_report(rows, tmp_path, capsys):
+    old = train(manifest(rows[rows.task == 1], tmp_path / "1.csv"), tmp_path / "old", "ewc")
+    new = update(old, manifest(rows[rows.task == 2], tmp_path / "2.csv"), tmp_path / "new")
+    main(["report", str(new), "--out", str(tmp_path / "report")])
+    assert "Incomplete sequences left out: 1" in capsys.readouterr().out

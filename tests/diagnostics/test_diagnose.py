@@ -122,7 +122,7 @@ def test_the_sample_is_bounded_balanced_and_split_in_two():
 
 
 def test_ranks_are_the_true_ones_although_the_notes_were_dropped(run, tables, copy):
-    assert not list(run.folder.glob("notes/gpm/*/*"))
+    assert not list(run.folder.glob(f"notes/gpm/{run.config['orderings'][1]}/*"))
     run_experiment(TWO, copy.folder, keeping=Keeping(all_notes=True))
     notes = [copy.note("gpm", prefix)["directions"] for prefix in ("2", "2-1", "2-1-3")]
     assert set(tables["basis_ranks"].index) == {"gpm"}

@@ -172,12 +172,14 @@ def test_a_busy_or_foreign_folder_is_refused(tmp_path):
 
 
 def test_bases_are_dropped_when_unneeded_and_kept_on_request(study, small, tmp_path):
-    assert list(study.folder.glob("notes/gpm/*/*")) == []
+    kept = {path.parts[-2:] for path in study.folder.glob("notes/gpm/*/*")}
+    assert kept == {(prefix, "seed_0") for prefix in ("1", "1-2", "1-2-3")}
     shutil.copytree(small.folder, tmp_path, dirs_exist_ok=True)
+    unkept = small.config["orderings"][-1], 0
     with pytest.raises(InputError, match="--keep-notes"):
-        small.note("gpm", "1-2")
+        small.note("gpm", *unkept)
     kept = run(SMALL, tmp_path, keeping=Keeping(all_notes=True))
-    assert kept.note("gpm", "1-2-3")["directions"]["hidden/kernel"].shape[1] == 96
+    assert kept.note("gpm", *unkept)["directions"]["hidden/kernel"].shape[1] == 96
     assert contents(tmp_path) == contents(small.folder)
 
 

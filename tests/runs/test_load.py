@@ -21,11 +21,10 @@ from cljax.models.beamformer import Beamformer, stft
 from cljax.models.compute import Compute
 from cljax.models.malrad import MAlrad
 from cljax.runs.beams import beam_weights
-from cljax.runs.checkpoint import save_tree
+from cljax.runs.checkpoint import load_tree, save_tree
 from cljax.runs.experiment import Experiment, run_experiment
 from cljax.runs.layers import relative_change
 from cljax.runs.layout import RunPaths
-from cljax.runs.partial import load_parts
 from cljax.runs.remasc import SMALL
 from cljax.train.plan import Node
 from cljax.train.problem import Network
@@ -79,9 +78,9 @@ def test_a_large_memory_is_not_read_with_the_parameters(tmp_path):
     with holder.open("r+b") as file:
         file.seek(100_000)
         file.write(bytes(holder.stat().st_size - 200_000))
-    assert load_parts(tmp_path / "state", ["params"])["params"]["w"].tolist() == [1, 1, 1]
+    assert load_tree(tmp_path / "state", ["params"])["params"]["w"].tolist() == [1, 1, 1]
     with pytest.raises(InputError, match="Cannot read the checkpoint"):
-        load_parts(tmp_path / "state", ["memory"])
+        load_tree(tmp_path / "state", ["memory"])
 
 
 def test_the_threshold_is_that_of_the_prefixs_dev_summaries(run, tmp_path):

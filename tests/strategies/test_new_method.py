@@ -43,5 +43,5 @@ def test_the_pages_script_runs_by_the_pages_command(tmp_path, monkeypatch):
 def test_the_page_lists_every_hook_in_order():
     hooks = [name for name, x in vars(Strategy).items() if callable(x) and name[0] != "_"]
     assert re.findall(r"^\| `(\w+)\(", PAGE, re.MULTILINE) == [
-        h for h in hooks if h != "note_bytes"
+        h for h in hooks if not h.endswith("_bytes")
     ]
