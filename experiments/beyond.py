@@ -28,21 +28,31 @@ SMALL_REPLAY = dataclasses.replace(
 )
 SMALL_FAKES = dataclasses.replace(rami.SMALL, layers=4)
 PUBLISHED = r"(naive|ewc|gpm|tsb|rfprompt)(\([^()]*\))?"
+REPLAY_METHODS = "naive,{ewc},{gpm},tsb,tsb+{ewc},routed,routed(rank=4),adapt+routed,analytic"
+CHOSEN = {"ewc": "ewc(strength=6.25)", "gpm": "gpm(share=0.8)"}
+TRIED_ON_REPLAYS = (
+    "naive,naive(orthogonality_weight=0|1e-6),ewc(strength=6.25|62.5|625),gpm(share=0.5|0.8|0.97),"
+    "routed,routed(rank=2|4),adapt(part=norms|beamformer|output|all_three)+routed,analytic"
+)
+TRIED_ON_FAKES = "rfprompt,rfprompt(learning_rate=5e-4),analytic"
 
 
-def on_replays(data: Path) -> Experiment:
+def on_replays(data: Path, development: bool) -> Experiment:
     benchmark = remasc.load_remasc(data)
     if not benchmark.corpus.simulated:
-        return Experiment(benchmark, "naive,ewc,gpm,tsb,tsb+ewc,routed,analytic", "all", seeds=5)
-    methods = "naive,ewc,gpm,tsb,tsb+ewc,routed,analytic"
+        return Experiment(benchmark, REPLAY_METHODS.format(ewc="ewc", gpm="gpm"), "all", seeds=5)
     benchmark = remasc.load_remasc(data, scale=SMALL_REPLAY)
-    return Experiment(benchmark, methods, "random:3", seeds=3, references=False)
+    if development:
+        return Experiment(benchmark, TRIED_ON_REPLAYS, "random:2", references=False)
+    return Experiment(benchmark, REPLAY_METHODS.format(**CHOSEN), "random:3", 3, references=False)
 
 
-def on_fakes(data: Path) -> Experiment:
+def on_fakes(data: Path, development: bool) -> Experiment:
     benchmark = rami.load_rami(data)
     if benchmark.corpus.simulated:
         benchmark = rami.load_rami(data, scale=SMALL_FAKES)
+        if development:
+            return Experiment(benchmark, TRIED_ON_FAKES, references=False)
     return Experiment(benchmark, "rfprompt,analytic", seeds=3, references=False)
 
 
@@ -64,25 +74,30 @@ def comparison(experiment: Experiment, folder: Path) -> pd.DataFrame:
     return means
 
 
-def main(out: Path, replay: tuple[Path, ...] = (), fakes: tuple[Path, ...] = ()) -> None:
+def main(
+    out: Path,
+    replay: tuple[Path, ...] = (),
+    fakes: tuple[Path, ...] = (),
+    development: bool = False,
+) -> None:
     """Prints one table, in percent. The same command resumes.
 
     Args:
         out: Gets a run folder for each corpus.
         replay: ReMASC, or simulated corpora in its layout.
         fakes: RAMI's protocols, real or simulated.
+        development: On simulated corpora, run the settings that were tried, with one seed.
     """
     set_up_process()
-    experiments = {path.stem: on_replays(path) for path in replay}
-    experiments |= {path.stem: on_fakes(path) for path in fakes}
+    experiments = {path.stem: on_replays(path, development) for path in replay}
+    experiments |= {path.stem: on_fakes(path, development) for path in fakes}
     if not experiments or len(experiments) < len(replay) + len(fakes):
         raise SystemExit("Give --replay or --fakes, with corpora whose names differ.")
-    tables = {
-        name + " (simulated)" * experiment.benchmark.corpus.simulated: comparison(
-            experiment, out / name
-        )
-        for name, experiment in experiments.items()
-    }
+    tables = {}
+    for name, experiment in experiments.items():
+        label = name + " (simulated)" * experiment.benchmark.corpus.simulated
+        print(f"Training on {label}", flush=True)
+        tables[label] = comparison(experiment, out / name)
     print(pd.concat(tables).to_string(float_format="{:.3g}".format, na_rep=""))
     print("p: paired t-test over seeds against the best published method, with Holm's correction.")
 
