@@ -17,6 +17,7 @@ import pandas as pd
 import tyro
 
 from cljax.cli.process import set_up_process
+from cljax.data.rami import find_protocol, read_protocol
 from cljax.errors import InputError
 from cljax.metrics.significance import holm, paired_t_p
 from cljax.report import write_report
@@ -48,11 +49,10 @@ def on_replays(data: Path, development: bool) -> Experiment:
 
 
 def on_fakes(data: Path, development: bool) -> Experiment:
-    benchmark = rami.load_rami(data)
-    if benchmark.corpus.simulated:
-        benchmark = rami.load_rami(data, scale=SMALL_FAKES)
-        if development:
-            return Experiment(benchmark, TRIED_ON_FAKES, references=False)
+    simulated = read_protocol(find_protocol(data, 5), None).simulated
+    benchmark = rami.load_rami(data, scale=SMALL_FAKES if simulated else rami.PAPER)
+    if simulated and development:
+        return Experiment(benchmark, TRIED_ON_FAKES, references=False)
     return Experiment(benchmark, "rfprompt,analytic", seeds=3, references=False)
 
 
