@@ -1,7 +1,7 @@
 """The state that a node starts from, and the notes that its ancestors left for it."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from cljax.strategies.base import Entries, State
 from cljax.train.devices import Hardware
@@ -106,6 +106,15 @@ class Lineage:
         return [
             self.lane(node) for node in firsts.values() if not self._methods[node.method].fitted
         ]
+
+    def possible_notes(self, trainings: Sequence[Node]) -> set[Node]:
+        """Every note that could be made once these nodes are trained."""
+        notes = {note for node in trainings for note in (*ancestry(node), node)}
+        # In a run of one task, a method may have no node but another method's first one.
+        for key in self._methods.keys() - {node.method for node in trainings}:
+            first = self._methods[key].key_at(1)
+            notes |= {node._replace(method=key) for node in trainings if node.method == first}
+        return notes
 
     def ensure_note(self, node: Node) -> None:
         """Makes and stores a trained node's note, unless it is there."""

@@ -161,3 +161,10 @@ def share_out(nodes: Sequence[Node], cost: Callable[[Node], float], hosts: int) 
             host = int((reached - own / 2) * hosts / total)
             host_of.update(dict.fromkeys(branches[branch], host))
     return host_of
+
+
+def whole_trees(nodes: Sequence[Node], host: int, hosts: int) -> list[Node]:
+    """A host's share, when all that descend from one first task stay together."""
+    roots = [node._replace(prefix=node.prefix[:1]) for node in nodes]
+    mine = set(sorted(set(roots))[host::hosts])
+    return [node for node, root in zip(nodes, roots, strict=True) if root in mine]

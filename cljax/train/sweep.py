@@ -15,7 +15,7 @@ from cljax.train.devices import Hardware, Layout, is_out_of_memory, tree_bytes
 from cljax.train.lineage import Feeds, Lineage, ancestry
 from cljax.train.mappings import drop_programs_if_crowded
 from cljax.train.methods import Method, by_key
-from cljax.train.plan import Node, Ordering, share_out
+from cljax.train.plan import Node, Ordering, share_out, whole_trees
 from cljax.train.problem import Problem
 from cljax.train.step import Lane, Scored
 from cljax.train.store import Hosts, Store
@@ -106,9 +106,7 @@ class Sweep:
         self._hosts.wait("planned")
         host_of = share_out(pending, self.work, self._hosts.size)
         mine = [node for node in pending if host_of[node] == self._hosts.rank]
-        roots = sorted({node._replace(prefix=node.prefix[:1]) for node in fits})
-        my_roots = set(roots[self._hosts.rank :: self._hosts.size])
-        fits = [node for node in fits if node._replace(prefix=node.prefix[:1]) in my_roots]
+        fits = whole_trees(fits, *self._hosts)
         self._work_left = {node: self.work(node) for node in mine + fits}
         self._waiting = Counter(note for node in pending for note in ancestry(node))
         total = sum(self._work_left.values())
@@ -128,20 +126,7 @@ class Sweep:
         for node in sorted(fits, key=self._place_in_queue):
             self._fit(node)
         self._meet("fits")
-        _, trainings = self._fits_and_trainings(list(self._parents))
-        every_note = {note for node in trainings for note in (*ancestry(node), node)}
-        # In a run of one task, a method may have no node but another method's first one.
-        keys = {node.method for node in trainings}
-        for method in self._methods.values():
-            if method.first and method.key not in keys:
-                firsts = (node for node in trainings if node.method == method.first.key)
-                every_note |= {node._replace(method=method.key) for node in firsts}
-        for depth in sorted({len(note.prefix) for note in every_note}):
-            level = [note for note in every_note if len(note.prefix) == depth]
-            self._take_notes([note for note in level if self._keeping.keeps(note)])
-            for note in self._my_turn(level):
-                self._release(note)
-            self._meet("notes")
+        self._settle_notes()
 
     def score(self, method: Method, node: Node, split: str, tasks: tuple[str, ...]) -> Scored:
         """Scores a split of some tasks with a finished node's stored state."""
@@ -150,6 +135,16 @@ class Sweep:
         drop_programs_if_crowded()
         runner = self._on(self._hardware.layout(1, size))
         return runner.evaluate([strategy], [state], self._feeds.of(method, split, tasks), size)[0]
+
+    def _settle_notes(self) -> None:
+        """Makes the notes that are to be kept, and drops the bulky ones that are not."""
+        every_note = self._lineage.possible_notes(self._fits_and_trainings(list(self._parents))[1])
+        for depth in sorted({len(note.prefix) for note in every_note}):
+            level = [note for note in every_note if len(note.prefix) == depth]
+            self._take_notes([note for note in level if self._keeping.keeps(note)])
+            for note in self._my_turn(level):
+                self._release(note)
+            self._meet("notes")
 
     def _fits_and_trainings(self, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
         fits = [node for node in nodes if self._methods[node.method].fitted]

@@ -14,6 +14,7 @@ from tiny_backbones import TINY_SETTINGS, write_tiny_backbone
 from cljax.models.backbones import BackboneConfig, embed, encode, positional_kernel
 from cljax.models.backbones.attention import bucketed_bias
 from cljax.models.backbones.front import log_mel_pairs
+from cljax.models.backbones.frozen import normalise
 from cljax.weights.backbones import load_backbone
 
 
@@ -67,7 +68,8 @@ def test_published_wavlm_has_its_norm_before_the_layers(torch, tmp_path):
 
     @jax.jit
     def published(weights):
-        hidden = embed(backbone.config, weights, features.numpy(), norm_first=True)
+        hidden = embed(backbone.config, weights, features.numpy())
+        hidden = normalise(weights["norm"], hidden, backbone.config.norm_epsilon)
         return encode(backbone.config, weights, hidden, final_norm=False).hidden
 
     assert relative_error(published(backbone.weights), expected) < TOLERANCE

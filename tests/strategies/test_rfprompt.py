@@ -14,6 +14,7 @@ from toy_speech import toy_speech
 
 from cljax.models import prompts
 from cljax.models.backbones import XLS_R_300M, embed, encode
+from cljax.models.backbones.frozen import normalise
 from cljax.models.output import Output
 from cljax.models.speech import SpeechDetector
 from cljax.runs.rami import PUBLISHED_METHODS
@@ -164,7 +165,8 @@ def test_the_published_recipe_moves_wavlms_norm_ahead_of_the_layers():
     state, inputs = strategy.start_task(task.untrained, task), task.read(np.arange(2))
     output, _ = strategy.forward(task.network, state, inputs, None)
     tokens = np.concatenate([state.params["prompts"][part] for part in ("real", "expert")], 1)
-    hidden = embed(config, weights, benchmark.inputs["features"][:2], norm_first=True)
+    hidden = embed(config, weights, benchmark.inputs["features"][:2])
+    hidden = normalise(weights["norm"], hidden, config.norm_epsilon)
     encoded = encode(config, weights, hidden, tokens=tokens[:, None], final_norm=False).hidden
     expected, _ = task.network(state, {"encoded": encoded}, None)
     np.testing.assert_allclose(output.logits, expected.logits, atol=1e-5)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from cljax.errors import InputError
 from cljax.strategies.ewc import EWC
 from cljax.train.methods import parse_methods
-from cljax.train.plan import courses, parse_orderings, prefix_tree, share_out
+from cljax.train.plan import courses, parse_orderings, prefix_tree, share_out, whole_trees
 from cljax.train.training import Training
 
 ALL = parse_orderings("all", "1234")
@@ -94,3 +94,22 @@ def test_bad_methods_are_explained(text, message):
 def test_bad_orderings_are_explained(text, tasks, message):
     with pytest.raises(InputError, match=message):
         parse_orderings(text, tasks)
+
+
+def test_sampled_orderings_are_distinct_and_a_larger_sample_extends_a_smaller():
+    tasks = [str(task) for task in range(12)]
+    few, more = (parse_orderings(f"random:{count}", tasks) for count in (5, 50))
+    assert more[:5] == few and len(set(more)) == 50
+    assert all(sorted(ordering) == sorted(tasks) for ordering in more)
+    assert len({ordering[0] for ordering in more}) > 8
+    assert set(parse_orderings("random:6", tasks[:3])) == set(parse_orderings("all", tasks[:3]))
+    with pytest.raises(InputError, match="from 1 to 6"):
+        parse_orderings("random:7", tasks[:3])
+
+
+def test_hosts_fit_whole_trees_and_each_node_once():
+    nodes = list(prefix_tree(courses("routed", "routed", "routed", ALL, 2)))
+    shares = [whole_trees(nodes, host, 3) for host in range(3)]
+    assert sorted(node for share in shares for node in share) == sorted(nodes)
+    for share in shares:
+        assert all(node._replace(prefix=node.prefix[:1]) in share for node in share)

@@ -103,14 +103,11 @@ def embed(
     weights: Weights,
     features: Float[Array, "batch frame width"],
     *,
-    norm_first: bool = False,
     leading: Float[Array, "token width"] | None = None,
 ) -> Float[Array, "batch frame width"]:
     """Turns the front end's output into the first layer's input. W2V-BERT's is unchanged.
 
     Args:
-        norm_first: Apply a pre-norm model's final norm here, as the RF-Prompt authors' program
-            does for WavLM-Large. Post-norm models always have their norm here.
         leading: Frames to put before each utterance's. The result has them too.
     """
     hidden = features = jnp.asarray(features, activation_dtype(weights))
@@ -125,7 +122,7 @@ def embed(
         # Apart, since the convolution is linear: the backward pass then covers these frames alone.
         positions += _grouped_convolution(leading[None], kernel, 0, length)
     hidden += gelu(positions + weights["position"]["bias"])
-    if norm_first or not config.pre_norm:
+    if not config.pre_norm:
         hidden = normalise(weights["norm"], hidden, config.norm_epsilon)
     return hidden
 
