@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,6 +54,33 @@ def survey_audio(table: pd.DataFrame) -> Survey:
             problems.append(str(error))
     headers = pd.DataFrame(found, columns=["path", "channels", "sample_rate_hz", "seconds"])
     return Survey(chosen[["path", "task_title", "label"]].merge(headers), problems)
+
+
+def shortcut_remarks(headers: pd.DataFrame) -> tuple[str, ...]:
+    """Warns of tasks in which the format alone tells the classes apart."""
+    remarks = []
+    for column, what in (("channels", "channel count"), ("sample_rate_hz", "sample rate")):
+        classes = headers.groupby(["task_title", column], sort=False)["label"].nunique()
+        apart = classes.groupby("task_title", sort=False).max().loc[lambda count: count == 1].index
+        if len(apart):
+            others = f" and {len(apart) - 1} more" if len(apart) > 1 else ""
+            remarks.append(
+                f"In task {apart[0]!r}{others}, genuine and spoofed files never have the same "
+                f"{what}. A model may learn that in place of spoofing."
+            )
+    return tuple(remarks)
+
+
+def channel_remarks(counts: Iterable[int], microphones: int | None) -> tuple[str, ...]:
+    """Warns of channel counts that are fitted to a model's. None is a model that mixes down."""
+    others = sorted(set(counts) - {microphones})
+    if microphones is None or not others:
+        return ()
+    return (
+        f"The detector takes {microphones}-channel audio, and some files have "
+        f"{' or '.join(map(str, others))}. Extra channels are dropped and missing ones are "
+        "silent, which can shift the scores unless it was trained on such files.",
+    )
 
 
 def _header(path: Path) -> tuple[int, int, float]:

@@ -5,12 +5,10 @@ import re
 from collections.abc import Callable
 from typing import Literal
 
-import pandas as pd
-
 from cljax.data.audio import Preprocessing
 from cljax.data.manifest import Manifests, inspect_manifest
 from cljax.data.rami import task_titles
-from cljax.data.survey import MAX_CHANNELS, survey_audio
+from cljax.data.survey import MAX_CHANNELS, shortcut_remarks, survey_audio
 from cljax.errors import raise_problems
 from cljax.models.compute import Compute
 from cljax.runs import rami, remasc
@@ -30,8 +28,12 @@ REMASC_SCALES = {
     "small": dataclasses.replace(
         remasc.SMALL,
         samples=SAMPLE_RATE_HZ,
-        # The orthogonality term grows with the square of the frames.
-        training=dataclasses.replace(remasc.SMALL.training, epochs=10, orthogonality_weight=2e-11),
+        training=dataclasses.replace(
+            remasc.SMALL.training,
+            epochs=10,
+            orthogonality_weight=2e-11,  # The term grows with the square of the frames.
+            break_ties_by_loss=True,  # A small dev set often has no errors after one epoch.
+        ),
     ),
     "paper": remasc.PAPER,
 }
@@ -107,7 +109,7 @@ def load_own(
     corpus, problems = inspect_manifest(manifest, task_column=task_column)
     headers, faults = survey_audio(corpus.table)
     raise_problems(f"{corpus.source} cannot be used:", problems + faults)
-    corpus = dataclasses.replace(corpus, remarks=corpus.remarks + _shortcut_remarks(headers))
+    corpus = dataclasses.replace(corpus, remarks=corpus.remarks + shortcut_remarks(headers))
     model = next(iter(needs.values()), "malrad" if headers["channels"].min() > 1 else "aasist")
     samples = round(seconds * SAMPLE_RATE_HZ) if seconds else None
 
@@ -116,6 +118,8 @@ def load_own(
         preprocessing = Preprocessing(
             samples=samples or usual.samples,
             microphones=microphones or int(headers["channels"].max()),
+            # M-ALRAD decides at the last frame, and learns little through a silent tail.
+            pad="repeat",
             fit_channels=True,
         )
         training = adjust_training(usual.training)
@@ -156,18 +160,3 @@ def _check_settings(
         and not 1 <= microphones <= MAX_CHANNELS,
     }
     raise_problems("This cannot be trained:", [fault for fault, found in faults.items() if found])
-
-
-def _shortcut_remarks(headers: pd.DataFrame) -> tuple[str, ...]:
-    """Warns of tasks in which the format alone tells the classes apart."""
-    remarks = []
-    for column, what in (("channels", "channel count"), ("sample_rate_hz", "sample rate")):
-        classes = headers.groupby(["task_title", column], sort=False)["label"].nunique()
-        apart = classes.groupby("task_title", sort=False).max().loc[lambda count: count == 1].index
-        if len(apart):
-            others = f" and {len(apart) - 1} more" if len(apart) > 1 else ""
-            remarks.append(
-                f"In task {apart[0]!r}{others}, genuine and spoofed files never have the same "
-                f"{what}. A model may learn that in place of spoofing."
-            )
-    return tuple(remarks)

@@ -9,6 +9,7 @@ from tiny_backbones import write_tiny_backbone
 import cljax
 from cljax.cli import main
 from cljax.data import survey
+from cljax.data.audio import decode
 from cljax.data.task_names import task_key
 from cljax.errors import InputError
 from cljax.runs import own
@@ -61,6 +62,13 @@ def test_a_format_that_gives_the_class_away_is_remarked(tmp_path):
     write_recordings(tmp_path, rows.assign(task=rows["label"]), [(2, 16_000), (2, 8000)], 0.01)
     (remark,) = load_own(write_manifest(tmp_path, rows)).corpus.remarks
     assert "never have the same sample rate" in remark
+
+
+def test_a_short_recording_fills_the_clip_up_to_the_frame_that_decides(tmp_path):
+    manifest = write_recordings(tmp_path, manifest_rows("a"), [(2, 16_000)], seconds=0.25)
+    clip = decode(tmp_path / manifest_rows("a")["path"][0], load_own(manifest).preprocessing)
+    assert clip[:, :4000].any()
+    np.testing.assert_array_equal(clip[:, -4000:], clip[:, :4000])
 
 
 @pytest.mark.slow
