@@ -23,11 +23,12 @@ def run(options: Options) -> None:
     from cljax.runs.detector import Detector
     from cljax.runs.export import DESCRIPTION_FILE, PROGRAM_FILE, WEIGHTS_FILE, export_detector
 
+    saved = chosen_model(options)
     export_detector(
-        Detector.from_saved(chosen_model(options), options.backbone),
+        Detector.from_saved(saved, options.backbone),
         options.out,
         clips_per_step=options.clips_per_step,
         embed_weights=options.embed_weights,
     )
     names = f"{PROGRAM_FILE}, {WEIGHTS_FILE} and {DESCRIPTION_FILE}"
-    print(f"Wrote {names} in {options.out}.", file=sys.stderr)
+    print(f"Wrote {names} in {options.out}.", *saved.threshold_remarks, sep="\n", file=sys.stderr)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Annotated, Literal, TextIO
 
 import tyro
 
@@ -26,7 +26,7 @@ class Options(ModelChoice):
     A file that cannot be scored is reported and left out, and the exit status is then 1.
     """
 
-    files: tyro.conf.Positional[tuple[Path, ...]]
+    files: Annotated[tyro.conf.Positional[tuple[Path, ...]], tyro.conf.arg(metavar="FILE...")]
     """Audio files, folders of them, or manifests."""
     out: Path | None = None
     """Where to write the scores. By default they are printed."""
@@ -44,6 +44,7 @@ def run(options: Options) -> None:
 
         from cljax.cli.process import set_up_process
         from cljax.cli.progress import progress_bar
+        from cljax.data.survey import channel_remarks
         from cljax.runs.detector import Detector
         from cljax.runs.score_file import check_ids, check_out, list_recordings, to_text
         from cljax.runs.scoring import FileScore, score_files
@@ -59,8 +60,11 @@ def run(options: Options) -> None:
     threshold = detector.threshold if options.threshold is None else options.threshold
     if threshold is None and options.format == "csv":
         _warn("this run has no threshold from dev data. For decisions, give --threshold.")
+    elif options.threshold is None and options.format == "csv":
+        _warn(*saved.threshold_remarks)
 
     results, failed = score_files(detector, recordings["path"], options.windows), 0
+    channels = set[int]()
     # A bar would take over the standard output, and so the scores.
     bar = progress_bar(hosts) if options.out else contextlib.nullcontext(lambda *_: None)
     with _destination(options.out) as output, bar as show:
@@ -70,6 +74,7 @@ def run(options: Options) -> None:
                 show("Scoring", row + 1, len(recordings))
                 if isinstance(result, FileScore):
                     good[row] = result
+                    channels.add(result.channels)
                 else:
                     failed += 1
                     _warn(str(result))
@@ -78,6 +83,7 @@ def run(options: Options) -> None:
                 windows=[result.windows for result in good.values()],
             )
             output.write(to_text(scored, threshold, options.format, header=start == 0))
+    _warn(*channel_remarks(channels, detector.preprocessing.microphones))
     if failed:
         _warn(f"{failed:,} of {len(recordings):,} files could not be scored, and are left out.")
         sys.exit(1)
@@ -95,8 +101,9 @@ def _quick_imports() -> Iterator[None]:
         gc.enable()
 
 
-def _warn(message: str) -> None:
-    print(f"cljax: {message}".encode(errors="backslashreplace").decode(), file=sys.stderr)
+def _warn(*messages: str) -> None:
+    for message in messages:
+        print(f"cljax: {message}".encode(errors="backslashreplace").decode(), file=sys.stderr)
 
 
 @contextlib.contextmanager

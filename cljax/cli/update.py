@@ -3,6 +3,7 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import tyro
 
@@ -13,7 +14,7 @@ from cljax.cli.choice import ModelChoice, chosen_model
 class Options(ModelChoice):
     """Teaches a detector one new task, with its run's method and settings and no old audio."""
 
-    manifest: tyro.conf.Positional[Path]
+    manifest: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="MANIFEST")]
     """The new task's recordings, as for `cljax run`. Of earlier tasks, only test rows are used."""
     out: Path
     """The new run folder, which the same command resumes. The old one stays as it is."""
@@ -48,4 +49,6 @@ def run(options: Options) -> None:
     for task in (task for task in new.course.ordering if task in new.outcome["eers"]):
         print(f"Test EER on task {new.shown(task)}: {new.outcome['eers'][task]:.2%}")
     if "threshold" in new.outcome:
-        print(f"Threshold: {new.outcome['threshold']:.4g}")
+        print(f"Threshold: {new.outcome['threshold']:.6g}")
+    for remark in new.threshold_remarks:
+        print(remark, file=sys.stderr)

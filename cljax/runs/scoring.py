@@ -1,31 +1,34 @@
 """Scoring audio files in bulk, with the next ones decoded while the model works."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cljax.data.audio import AudioError, Preprocessing, decode
+from cljax.data.audio import AudioError, Preprocessing
 from cljax.data.cache import map_in_threads
 from cljax.runs.detector import Detector
-from cljax.runs.windows import Clip, windows
+from cljax.runs.windows import Window, first_window, windows
 
 Combine = Literal["mean", "lowest", "first"]
 # Files of more windows than this are streamed in turn; many at once would fill the memory.
 WINDOWS_READ_AHEAD = 8
+# A pause says nothing of spoofing, yet gets a confident score once it is normalised.
+PAUSE_BELOW_LOUDEST_DB = 30
 
 
 class FileScore(NamedTuple):
-    """A recording's score (higher means genuine), and how many windows it comes from."""
+    """A recording's score (higher means genuine), the windows it comes from, and its channels."""
 
     score: np.float32
     windows: int
+    channels: int
 
 
-_Piece = Clip | AudioError | None
+_Piece = Window | AudioError | None
 """A file is its clips, and then what went wrong, or None."""
 
 
@@ -37,35 +40,45 @@ def score_files(
     Args:
         detector: The model.
         paths: Audio files of any rate and length.
-        combine: Take the mean or the lowest of the windows' scores, or read only the first
-            window, as training and a run's test scores do.
+        combine: Take the mean or the lowest of the windows' scores, less those of pauses; or
+            read only the first window, as training and a run's test scores do.
     """
     files = [Path(path) for path in paths]
     pieces = _pieces(files, detector.preprocessing, combine == "first")
-    names, of_file = map(str, files), list[np.float32]()
+    names, heard, channels = map(str, files), list[tuple[float, float]](), 0
     for batch in _batches(pieces, detector.clips_per_call):
-        clips = [piece for piece in batch if isinstance(piece, np.ndarray)]
+        clips = [piece.clip for piece in batch if isinstance(piece, Window)]
         scores = iter(detector.prepared_scores(clips) if clips else ())
         for piece in batch:
-            if isinstance(piece, np.ndarray):
-                of_file.append(next(scores))
+            if isinstance(piece, Window):
+                heard.append((next(scores), piece.power))
+                channels = piece.channels
             else:
                 name = next(names)
-                yield piece or _combined(name, of_file, combine)
-                of_file = []
+                yield piece or _combined(name, heard, channels, combine)
+                heard = []
 
 
-def _combined(name: str, scores: Sequence[np.float32], combine: Combine) -> FileScore | AudioError:
+def _combined(
+    name: str, heard: list[tuple[float, float]], channels: int, combine: Combine
+) -> FileScore | AudioError:
+    scores, powers = np.array(heard, np.float64).T
+    if not powers.any():
+        return AudioError(name, "silent", "every sample is zero")
+    scores = scores[powers >= powers.max() / 10 ** (PAUSE_BELOW_LOUDEST_DB / 10)]
     if not np.isfinite(scores).all():
         return AudioError(name, "no score", "the model's output for it is not finite")
-    score = min(scores) if combine == "lowest" else np.mean(scores, dtype=np.float64)
-    return FileScore(np.float32(score), len(scores))
+    score = scores.min() if combine == "lowest" else scores.mean()
+    return FileScore(np.float32(score), len(scores), channels)
 
 
 def _pieces(files: list[Path], preprocessing: Preprocessing, first_only: bool) -> Iterator[_Piece]:
     def of_file(path: Path) -> Iterator[_Piece]:
         try:
-            yield from [decode(path, preprocessing)] if first_only else windows(path, preprocessing)
+            if first_only:
+                yield first_window(path, preprocessing)
+            else:
+                yield from windows(path, preprocessing)
         except AudioError as error:
             # Its traceback would hold on to the audio.
             error.__cause__ = error.__context__ = None
@@ -89,7 +102,7 @@ def _batches(pieces: Iterator[_Piece], clips_wanted: int) -> Iterator[list[_Piec
         batch, clips = [], 0
         for piece in pieces:
             batch.append(piece)
-            clips += isinstance(piece, np.ndarray)
+            clips += isinstance(piece, Window)
             if clips == clips_wanted:
                 break
         return batch

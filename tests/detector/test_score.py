@@ -1,4 +1,6 @@
+import dataclasses
 import io
+import json
 import os
 import shutil
 import tracemalloc
@@ -25,6 +27,7 @@ from cljax.cli import main
 from cljax.data.audio import Preprocessing, prepare
 from cljax.data.scores import read_trials
 from cljax.errors import InputError
+from cljax.metrics.threshold import summarise
 from cljax.runs import windows
 from cljax.runs.layout import RunPaths
 from cljax.runs.saved import choose
@@ -108,7 +111,7 @@ def test_windows_cover_the_whole_recording_whatever_the_block(home, frames, rate
     starts = [max(min(start, whole.shape[1] - 300), 0) for start in range(0, whole.shape[1], 300)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(windows, "BLOCK_FRAMES", block)
-        found = list(windows.windows(path, preprocessing))
+        found = [window.clip for window in windows.windows(path, preprocessing)]
     np.testing.assert_array_equal(found, [prepare(whole[:, i:], preprocessing) for i in starts])
 
 
@@ -123,6 +126,45 @@ def test_a_long_recording_scores_as_its_windows_do(home, tmp_path):
         first, short, again = score_files(detector, files, combine)
         assert (first.score, again.score) == pytest.approx([expected] * 2, abs=1e-5)
         assert (first.windows, short.windows) == (1 if combine == "first" else count, 1)
+
+
+@pytest.mark.parametrize("combine", ["mean", "lowest"])
+def test_pauses_do_not_move_a_score_and_silence_gets_none(home, tmp_path, combine):
+    speech = np.concatenate([clip(1, 1, 0), clip(1, 0, 1) // 4])
+    hiss, silence = clip(1, 0, 2, samples=3 * SAMPLES) // 100, np.zeros((SAMPLES, 2), np.int16)
+    files = {"bare": [speech], "paused": [silence, speech, hiss], "silent": [silence, silence]}
+    for name, parts in files.items():
+        soundfile.write(tmp_path / f"{name}.wav", np.concatenate(parts), RATE_HZ)
+    paths = [tmp_path / f"{name}.wav" for name in files]
+    bare, paused, silent = score_files(Detector.from_run(home / "run"), paths, combine)
+    assert paused.score == pytest.approx(bare.score, abs=1e-5)
+    assert (bare.windows, paused.windows, silent.cause) == (2, 2, "silent")
+
+
+@pytest.mark.parametrize("combine", ["mean", "first"])
+def test_fitting_another_channel_count_is_remarked(home, score, tmp_path, monkeypatch, combine):
+    fitting = dataclasses.replace(choose(home / "run").preprocessing, fit_channels=True)
+    monkeypatch.setattr("cljax.runs.saved.Saved.preprocessing", fitting)
+    for microphones in (1, 2, 3):
+        soundfile.write(tmp_path / f"{microphones}.wav", clip(1, 0, 0, microphones), RATE_HZ)
+    assert "takes 2-channel audio, and some files have 1 or 3" in (
+        score(tmp_path, "--windows", combine).err
+    )
+    assert "channel" not in score(tmp_path / "2.wav", "--windows", combine).err
+
+
+def test_a_threshold_that_the_scores_have_left_behind_is_remarked(home, tmp_path, capsys):
+    run = shutil.copytree(home / "run", tmp_path / "run")
+    saved, summary = choose(run), summarise([5, 6, 1, 2], [0, 0, 1, 1])
+
+    def remarks(threshold, *options):
+        outcome = saved.outcome | {"dev_summary": summary, "threshold": threshold}
+        (RunPaths(run).result(saved.node) / "outcome.json").write_text(json.dumps(outcome))
+        main(["score", str(run), str(home / "task_1/1_00.wav"), *options])
+        return capsys.readouterr().err
+
+    assert "accepts 100% of spoofs. A threshold of 3.5 gives 0%" in remarks(0.0)
+    assert "badly" not in remarks(3.0) + remarks(0.0, "--threshold", "3")
 
 
 def test_memory_does_not_grow_with_a_recordings_length(home, tmp_path):
@@ -162,7 +204,8 @@ def test_bad_files_are_reported_and_the_rest_are_kept(home, score, tmp_path, mon
         "non-finite samples": (np.append(np.ones((9000, 2)), [[np.nan, 0]], 0), RATE_HZ),
     }.items():
         soundfile.write(tmp_path / f"{name}.wav", samples, rate_hz, "FLOAT")
-    out, err = score(tmp_path, tmp_path / "missing.wav", home / "task_1/1_00.wav", status=1)
+    given = tmp_path, tmp_path / "missing.wav", home / "task_1/1_00.wav"
+    out, err = score(*given, "--threshold", 0, status=1)
     found = table(out)
     assert found.id.tolist() == ["'=cmd()", "z,1", "1_00"]
     np.testing.assert_allclose(found.score, found.score[0], atol=1e-5)
