@@ -43,7 +43,7 @@ BASELINES = ("naive", "sequential")
 _FORMULA = r"(?='*\s*[=+\-@])"
 _TYPES = {
     **dict.fromkeys(("method", "ordering", "prefix", "task", "cause"), "str"),
-    **dict.fromkeys(("by", "group", "speaker"), "str"),
+    **dict.fromkeys(("by", "group", "speaker", "id"), "str"),
     **dict.fromkeys(("seed", "step", "epoch", "label", "spoofs", "utterances"), "int64"),
     "selected": "bool",
 }

@@ -8,9 +8,12 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+import pandas as pd
+
 from cljax.data.cache import Progress, digest
 from cljax.data.corpus import Corpus
 from cljax.data.manifest import inspect_manifest
+from cljax.data.survey import channel_remarks, shortcut_remarks, survey_audio
 from cljax.data.task_names import task_key
 from cljax.errors import InputError, raise_problems
 from cljax.files import atomic
@@ -22,6 +25,7 @@ from cljax.runs.experiment import Benchmark, Experiment, describe_run, locked, p
 from cljax.runs.layout import OUTCOME_FILE, RunPaths
 from cljax.runs.measures import measure
 from cljax.runs.remasc import Remasc
+from cljax.runs.results import UTTERANCES_FILE, read_written
 from cljax.runs.saved import Saved, choose
 from cljax.runs.saved_speech import speech_benchmark
 from cljax.runs.store import RunStore, read_outcome, write_text, writing_to
@@ -68,24 +72,47 @@ def read_new_task(
             f"detector's {saved.shown(saved.node.ordering)}. {remedy}"
         )
 
-    kept, lost = table["task"] == new[0], []
-    for key in learned:
-        rows = (table["task"] == key) & (table["split"] == "test")
-        on_disk = any(Path(path).exists() for path in table["path"][rows])
-        if on_disk and table["label"][rows].nunique() == 2:
-            kept |= rows
-        else:
-            lost.append(saved.shown(key))
-    remark = (
-        f"Forgetting cannot be measured on {', '.join(lost)}: the manifest has no test "
-        "recordings of both classes for them."
-    )
+    still_tested, remarks = _old_test_rows(saved, table)
+    table = table[(table["task"] == new[0]) | still_tested].reset_index(drop=True)
+    headers, faults = survey_audio(table)
+    raise_problems(f"{corpus.source} cannot be used:", faults)
+    if saved.preprocessing.fit_channels:
+        remarks += channel_remarks(headers["channels"], saved.preprocessing.microphones)
+    remarks += shortcut_remarks(headers)
     return dataclasses.replace(
-        corpus,
-        table=table[kept].reset_index(drop=True),
-        tasks=tuple(new),
-        remarks=corpus.remarks + (remark,) * bool(lost),
+        corpus, table=table, tasks=tuple(new), remarks=corpus.remarks + remarks
     )
+
+
+def _old_test_rows(saved: Saved, table: pd.DataFrame) -> tuple[pd.Series, tuple[str, ...]]:
+    """Which rows can still test the learned tasks, and what the user must know of them."""
+    learned = saved.course.ordering
+    listed = table[table["task"].isin(learned) & (table["split"] == "test")]
+    rows = listed[[Path(path).is_file() for path in listed["path"]]] if len(listed) else listed
+    rows = rows[rows.groupby("task")["label"].transform("nunique") == 2]
+    lost = [saved.shown(key) for key in learned if key not in set(rows["task"])]
+    gone = listed["task"].isin(rows["task"]).sum() - len(rows)
+    strangers = _untested_before(saved, rows["id"])
+    remarks = {
+        f"Forgetting cannot be measured on {', '.join(lost)}: the manifest has no test "
+        "recordings of both classes for them.": lost,
+        f"{gone:,} test recordings of earlier tasks are gone. Their EERs are of the rest.": gone,
+        f"{len(strangers):,} of the {len(rows):,} test recordings of earlier tasks, such as "
+        f"{min(strangers, default='')!r}, are not in the test set of {saved.folder}. If it was "
+        "trained on them, their EERs are too low: keep only those of its "
+        f"{UTTERANCES_FILE}, marked as test in a split column.": strangers,
+    }
+    kept = table.index.to_series().isin(rows.index)
+    return kept, tuple(remark for remark, applies in remarks.items() if applies)
+
+
+def _untested_before(saved: Saved, ids: pd.Series) -> list[str]:
+    """Those that the run did not test on. Folders are ignored, as manifests start in several."""
+    if ids.empty or not (saved.folder / UTTERANCES_FILE).exists():
+        return []
+    tested = read_written(saved.folder / UTTERANCES_FILE, ["id"])["id"]
+    names = {name.rpartition("/")[2] for name in tested}
+    return [name for name in ids if name.rpartition("/")[2] not in names]
 
 
 def update(

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from tiny_recordings import (
+    RATE_HZ,
+    SAMPLES,
     clip,
     content,
     exported_scores,
@@ -17,7 +19,10 @@ from tiny_recordings import (
 
 from cljax import Detector, load_run
 from cljax.cli import main
+from cljax.data.audio import Preprocessing
+from cljax.runs.saved import choose
 from cljax.runs.store import RunStore
+from cljax.runs.update import read_new_task
 
 METHODS = ["naive", "ewc(decay=1)", "gpm", "tsb", "ewc+routed", "routed", "analytic(units=16)"]
 SLOW = [pytest.param(method, marks=pytest.mark.slow) for method in METHODS[2:]]
@@ -128,3 +133,16 @@ def test_an_update_without_old_test_sets_makes_a_report(rows, tmp_path, capsys):
     new = update(old, manifest(rows[rows.task == 2], tmp_path / "2.csv"), tmp_path / "new")
     main(["report", str(new), "--out", str(tmp_path / "report")])
     assert "Incomplete sequences left out: 1" in capsys.readouterr().out
+
+
+def test_old_test_rows_that_are_gone_or_were_trained_on_are_remarked(rows, tmp_path):
+    first = manifest(rows[rows.task == 1], tmp_path / "1.csv")
+    fitting = Preprocessing(RATE_HZ, SAMPLES, microphones=3, fit_channels=True)
+    saved = choose(train(first, tmp_path / "old", "naive", preprocessing=fitting))
+    (tmp_path / rows.path[23]).unlink()
+    rows.loc[0, "split"] = "test"
+    corpus = read_new_task(saved, manifest(rows[rows.task < 3], tmp_path / "new.csv"))
+    assert corpus.table.query("task == '1'").id.tolist() == rows.id[[0, *range(16, 23)]].tolist()
+    gone, trained_on, channels = corpus.remarks
+    assert gone.startswith("1 test recordings") and "some files have 2" in channels
+    assert "1 of the 8" in trained_on and "'1_00'" in trained_on
