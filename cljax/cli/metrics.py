@@ -13,8 +13,8 @@ class Options:
     """Prints the EER, minDCF, actDCF, Cllr and AUC of a score file."""
 
     file: tyro.conf.Positional[Path]
-    """A table with `score` and `label` columns, or an ASVspoof score file. A higher score means
-    genuine, and label 0 is genuine."""
+    """A table with `score` and `label` columns, or an ASVspoof score file.
+    A higher score means genuine, and label 0 is genuine."""
     key: Path | None = None
     """An ASVspoof key or protocol file, if the score file has no labels."""
     score_column: str = "score"

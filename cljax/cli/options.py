@@ -10,7 +10,7 @@ class MachineOptions:
     """How the machine is used."""
 
     precision: Literal["float32", "bfloat16"] | None = None
-    """Of the large activations. By default float32; for rami on an accelerator, bfloat16."""
+    """The large activations' type. By default float32; for aasist on an accelerator, bfloat16."""
     recompute: bool = False
     """Save memory by recomputing activations in the backward pass."""
     lanes: int | None = None

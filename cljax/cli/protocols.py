@@ -11,7 +11,7 @@ CORPORA = ("asvspoof2019", "asvspoof5", "codecfake", "atadd")
 
 @dataclass(frozen=True)
 class Options:
-    """Build all five protocols from a locked pool, or from a pool drawn from the four corpora."""
+    """Builds all five protocols from a locked pool, or from one drawn from the four corpora."""
 
     out: Path
     """A new or empty folder to write to."""

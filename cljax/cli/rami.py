@@ -31,7 +31,7 @@ class Options(CacheOptions, SweepOptions):
     backbone: str | None = None
     """A Hugging Face name or a folder. By default XLS-R 300M, or wav2vec2-base for the preset."""
     layers: int | None = None
-    """Keep only this many of the backbone's first layers."""
+    """Keep only this many of the backbone's first layers. By default all, or 2 for the preset."""
     protocol: Literal[1, 2, 3, 4, 5] = 5
     """Which protocol to take, if --data holds all five. 5 is RAMI."""
     data_root: Path | None = None

@@ -23,8 +23,9 @@ class Options(CacheOptions, SweepOptions):
     manifests: Annotated[
         tyro.conf.Positional[tuple[Path, ...]], tyro.conf.arg(metavar="MANIFEST")
     ] = field(kw_only=True)
-    """A table of path, label and optionally task, split and speaker; or the folder of ASVspoof
-    2019, ASVspoof 5 or In-the-Wild. Of several, each without a task column is one task."""
+    """A table of path, label and optionally task, split and speaker.
+    Or the folder of ASVspoof 2019, ASVspoof 5 or In-the-Wild.
+    Of several, each without a task column is one task."""
     task_column: str | None = None
     """The column that names the tasks, such as attack. By default task, if there is one."""
     model: Literal["malrad", "aasist"] | None = None

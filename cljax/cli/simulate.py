@@ -11,15 +11,15 @@ from cljax.errors import raise_problems
 
 @dataclass(frozen=True)
 class Options:
-    """Simulate a replay corpus in ReMASC's layout, or a deepfake corpus in RAMI's."""
+    """Simulates a replay corpus in ReMASC's layout, or a deepfake corpus in RAMI's."""
 
     out: Path
     """A new or empty folder to write to."""
     corpus: Literal["replay", "deepfake"] = "replay"
     """Replay environments, or five protocols with four families of fakes."""
     speech: Path | None = None
-    """A folder of clean speech: LibriSpeech, VCTK, or a subfolder per talker. Without it, a
-    built-in synthetic voice speaks."""
+    """A folder of clean speech: LibriSpeech, VCTK, or a subfolder per talker.
+    Without it, a built-in synthetic voice speaks."""
     skeleton: Path | None = None
     """Replay: a folder or zip with core/meta.csv and eval/meta.csv, whose rows are simulated."""
     skeleton_cap: int | None = None
