@@ -29,7 +29,7 @@ SMALL_REPLAY = dataclasses.replace(
 )
 SMALL_FAKES = dataclasses.replace(rami.SMALL, layers=4)
 PUBLISHED = r"(naive|ewc|gpm|tsb|rfprompt)(\([^()]*\))?"
-REPLAY_METHODS = "naive,{ewc},{gpm},tsb,tsb+{ewc},routed,routed(rank=4),adapt+routed,analytic"
+REPLAY_METHODS = "naive,{ewc},{gpm},tsb,tsb+{ewc},routed,analytic"
 CHOSEN = {"ewc": "ewc(strength=6.25)", "gpm": "gpm(share=0.8)"}
 TRIED_ON_REPLAYS = (
     "naive,naive(orthogonality_weight=0|1e-6),ewc(strength=6.25|62.5|625),gpm(share=0.5|0.8|0.97),"
