@@ -17,6 +17,7 @@ from cljax.errors import InputError, raise_problems
 MAX_TASKS = 200
 # A run gives these names a meaning, so a manifest's own are kept as `manifest_<name>`.
 _RESERVED_COLUMNS = ("task_title", "repeats", "common_group", "score")
+_UNLABELLED = tables.NOTHING | {"?"}
 OWN_COLUMNS = ["id", "path", "label", "task", "split", "speaker", "task_title"]
 
 Manifests = Path | str | Sequence[Path | str]
@@ -105,7 +106,7 @@ def listed_files(path: Path | str) -> pd.DataFrame:
             source, rows["path"], rows["path"] == "", "Fill it in or delete the row."
         )
         part = rows[["id", "path"]]
-        if "label" in rows and (rows["label"] != "").all():
+        if "label" in rows and not tables.is_among(rows["label"], _UNLABELLED).any():
             part = part.assign(label=tables.parse_labels(source, rows["label"]))
         parts.append(part)
     return pd.concat(parts, join="inner").drop_duplicates("path", ignore_index=True)

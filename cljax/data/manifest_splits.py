@@ -73,6 +73,11 @@ def fill_splits(table: pd.DataFrame) -> Filled:
                 "the tasks share files, and no draw gave each task both classes in every split "
                 "with each file in one: write the splits yourself, or merge the smallest tasks"
             )
+    if any("test" in draw.lacking and not any(speakers[draw.rows]) for draw in draws):
+        remarks.append(
+            "No speakers are named, so test files are drawn by file name. If a speaker has "
+            "several files, test EERs may be too low: add a speaker column."
+        )
     return Filled(splits, problems, remarks + _speaker_remarks(speakers, splits))
 
 

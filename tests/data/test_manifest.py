@@ -242,3 +242,18 @@ def test_real_physical_access_files_are_where_the_lists_say(distributed):
     assert sorted(files["path"]) == sorted(map(str, (distributed / "PA").rglob("*.flac")))
     assert files["label"].sum() == 10
     assert len(listed_files(next((distributed / "PA").rglob("*.dev.trl.txt")))) == 4
+
+
+def test_a_draw_without_speakers_is_remarked(tmp_path):
+    (remark,) = read_manifest(
+        write_manifest(tmp_path, manifest_rows().drop(columns="speaker"))
+    ).remarks
+    assert "add a speaker column" in remark
+
+
+@pytest.mark.parametrize("label", ["", "-", "?", "Unknown"])
+def test_files_of_unknown_class_can_be_listed(tmp_path, label):
+    rows = manifest_rows()
+    rows.loc[0, "label"] = label
+    listed = listed_files(write_manifest(tmp_path, rows))
+    assert len(listed) == len(rows) and "label" not in listed
