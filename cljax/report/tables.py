@@ -8,7 +8,7 @@ import pandas as pd
 from cljax.metrics import continual
 from cljax.report.choice import RULE
 from cljax.report.formats import Table
-from cljax.report.sequences import Sequences
+from cljax.report.sequences import SEQUENCE_KEY, Sequences
 from cljax.report.statistics import TESTS
 from cljax.report.study import Study
 from cljax.runs.results import JOINT, SINGLE
@@ -39,6 +39,7 @@ def result_tables(
         _choices(summary, choices),
         _significance(study, comparisons),
         _final_eers(study, sequences),
+        _of_update(study, sequences),
         _failures(study),
     ]
 
@@ -197,6 +198,19 @@ def _final_eers(study: Study, sequences: Sequences) -> Table:
     fits = len(sequences.tasks) <= _MAX_TERMINAL_TASKS
     title = f"Final EER by {word}, %"
     return Table("final_eer", title, header, rows, " ".join(notes), is_main=fits)
+
+
+def _of_update(study: Study, sequences: Sequences) -> Table:
+    """All that an update measured, if it lacked the old test sets that the other tables need."""
+    rows = []
+    if "updated_from" in study.config:
+        measured = study.results.merge(sequences.incomplete)
+        for (method, ordering, _, step), own in measured.groupby([*SEQUENCE_KEY, "step"]):
+            eers = own.set_index("task")["eer"].reindex(sequences.tasks)
+            rows.append([method, study.task_title(ordering.split("-")[step]), *map(percent, eers)])
+    header = ["Method", "After", *map(study.task_title, sequences.tasks)]
+    note = "Blank: the update had no test recordings of that task, so its forgetting is unknown."
+    return Table("update", "EERs before and after the update, %", header, rows, note, 2)
 
 
 def by_step(

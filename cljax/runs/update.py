@@ -90,8 +90,9 @@ def _old_test_rows(saved: Saved, table: pd.DataFrame) -> tuple[pd.Series, tuple[
     listed = table[table["task"].isin(learned) & (table["split"] == "test")]
     rows = listed[[Path(path).is_file() for path in listed["path"]]] if len(listed) else listed
     rows = rows[rows.groupby("task")["label"].transform("nunique") == 2]
-    lost = [saved.shown(key) for key in learned if key not in set(rows["task"])]
-    gone = listed["task"].isin(rows["task"]).sum() - len(rows)
+    testable = set(rows["task"].unique())
+    lost = [saved.shown(key) for key in learned if key not in testable]
+    gone = listed["task"].isin(testable).sum() - len(rows)
     strangers = _untested_before(saved, rows["id"])
     remarks = {
         f"Forgetting cannot be measured on {', '.join(lost)}: the manifest has no test "

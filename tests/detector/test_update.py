@@ -133,6 +133,8 @@ def test_an_update_without_old_test_sets_makes_a_report(rows, tmp_path, capsys):
     new = update(old, manifest(rows[rows.task == 2], tmp_path / "2.csv"), tmp_path / "new")
     main(["report", str(new), "--out", str(tmp_path / "report")])
     assert "Incomplete sequences left out: 1" in capsys.readouterr().out
+    learned = load_run(new).results.query("step == 1 and task == '2'").eer.item()
+    assert f"| ewc | 2 |  | {100 * learned:.2f} |" in (tmp_path / "report/report.md").read_text()
 
 
 def test_old_test_rows_that_are_gone_or_were_trained_on_are_remarked(rows, tmp_path):
