@@ -49,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         resumes = " The same command goes on from what was finished." * (name in RESUMABLE)
         _stop(f"cljax: stopped.{resumes}", 130)
+    except BrokenPipeError:
+        os._exit(141)  # The reader has all it wants, and an orderly exit would write to it again.
     return None
 
 

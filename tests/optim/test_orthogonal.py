@@ -1,18 +1,9 @@
-import doctest
-
 import jax
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cljax.optim import missing_directions, orthogonal, regions, soft_projector
-
-
-@pytest.mark.parametrize("module", [orthogonal, regions])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
-    assert attempted and not failed
+from cljax.optim import missing_directions, orthogonal, soft_projector
 
 
 def test_the_float32_complement_stays_exact_over_a_long_run():

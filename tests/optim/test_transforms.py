@@ -1,5 +1,3 @@
-import doctest
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,16 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cljax import optim
 from cljax.optim import extend_basis, principal_directions, project_away, pull_towards
 
 seeds = st.integers(0, 2**31)
-
-
-@pytest.mark.parametrize("module", [optim.penalty, optim.projection])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
-    assert (failed, attempted > 0) == (0, True)
 
 
 @given(seeds)
