@@ -31,4 +31,4 @@ def run(options: Options) -> None:
         embed_weights=options.embed_weights,
     )
     names = f"{PROGRAM_FILE}, {WEIGHTS_FILE} and {DESCRIPTION_FILE}"
-    print(f"Wrote {names} in {options.out}.", *saved.threshold_remarks, sep="\n", file=sys.stderr)
+    print(f"Wrote {names} in {options.out}.", file=sys.stderr)

@@ -60,8 +60,6 @@ def run(options: Options) -> None:
     threshold = detector.threshold if options.threshold is None else options.threshold
     if threshold is None and options.format == "csv":
         _warn("this run has no threshold from dev data. For decisions, give --threshold.")
-    elif options.threshold is None and options.format == "csv":
-        _warn(*saved.threshold_remarks)
 
     results, failed = score_files(detector, recordings["path"], options.windows), 0
     channels = set[int]()

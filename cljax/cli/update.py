@@ -50,5 +50,3 @@ def run(options: Options) -> None:
         print(f"Test EER on task {new.shown(task)}: {new.outcome['eers'][task]:.2%}")
     if "threshold" in new.outcome:
         print(f"Threshold: {new.outcome['threshold']:.6g}")
-    for remark in new.threshold_remarks:
-        print(remark, file=sys.stderr)

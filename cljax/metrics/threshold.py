@@ -9,9 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cljax.metrics.detection import eer_threshold
+from cljax.metrics.detection import eer, eer_threshold, error_counts
 
 QUANTILES = 200
+MAX_LOSS = 0.05
+"""How far the mean of the last task's two error rates may lie above its EER."""
 Summary = dict[str, list[float]]
 """Evenly spaced quantiles of the `genuine` and of the `spoofed` scores."""
 _CLASSES = ("genuine", "spoofed")
@@ -28,6 +30,20 @@ def summarise(scores: ArrayLike, labels: ArrayLike) -> Summary:
 
 
 def threshold(summaries: Sequence[Summary]) -> float:
-    """The equal-error point of all tasks, each with the same weight. Accept `score >= it`."""
+    """The equal-error point of all tasks, each with the same weight. Accept `score >= it`.
+
+    Only the last summary is of the present model, whose scores may have left the others behind.
+    So the point moves, no further than it must, to where that task loses at most `MAX_LOSS`.
+    """
+    pooled, newest = eer_threshold(*_trials(summaries)), _trials(summaries[-1:])
+    counts = error_counts(*newest)
+    allowed = (counts.miss_rates + counts.false_alarm_rates) / 2 <= eer(*newest) + MAX_LOSS
+    if allowed[np.searchsorted(counts.thresholds, pooled)]:
+        return pooled
+    candidates = counts.thresholds[allowed]
+    return float(candidates[np.argmin(abs(candidates - pooled))])
+
+
+def _trials(summaries: Sequence[Summary]) -> tuple[np.ndarray, np.ndarray]:
     scores = np.array([[summary[name] for summary in summaries] for name in _CLASSES])
-    return eer_threshold(scores.ravel(), np.repeat([0, 1], scores[0].size))
+    return scores.ravel(), np.repeat([0, 1], scores[0].size)

@@ -7,12 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from cljax.data.audio import Preprocessing
-from cljax.data.corpus import GENUINE, SPOOF
 from cljax.errors import InputError
-from cljax.metrics.detection import eer, eer_threshold, error_rates
 from cljax.runs.config import Config, requested_courses
 from cljax.runs.layout import RunPaths
 from cljax.runs.names import TaskNames
@@ -24,8 +20,6 @@ from cljax.train.plan import Course, Node
 from cljax.train.training import Training
 
 LISTED_CHOICES = 8
-# How far the mean of the two error rates may lie above the EER before a threshold is doubted.
-MAX_THRESHOLD_LOSS = 0.15
 Settings = TypeVar("Settings")
 
 
@@ -57,22 +51,6 @@ class Saved:
     @property
     def node(self) -> Node:
         return self.course.nodes()[-1]
-
-    @property
-    def threshold_remarks(self) -> tuple[str, ...]:
-        """Warns if the threshold fails on the last task, the only one with current dev scores."""
-        if "threshold" not in self.outcome:
-            return ()
-        genuine, spoofed = (self.outcome["dev_summary"][name] for name in ("genuine", "spoofed"))
-        trials = genuine + spoofed, np.repeat([GENUINE, SPOOF], [len(genuine), len(spoofed)])
-        rejects, accepts = error_rates(*trials, self.outcome["threshold"])
-        if (rejects + accepts) / 2 - eer(*trials) <= MAX_THRESHOLD_LOSS:
-            return ()
-        return (
-            f"The threshold fits this model badly: on the dev data of its last task it rejects "
-            f"{rejects:.0%} of genuine speech and accepts {accepts:.0%} of spoofs. A threshold of "
-            f"{eer_threshold(*trials):.6g} gives {eer(*trials):.0%} errors there.",
-        )
 
     def settings(self, name: str, kind: Callable[..., Settings]) -> Settings:
         """One group of the run's settings, as the dataclass that it was written from."""

@@ -1,6 +1,5 @@
 import dataclasses
 import io
-import json
 import os
 import shutil
 import tracemalloc
@@ -27,7 +26,6 @@ from cljax.cli import main
 from cljax.data.audio import Preprocessing, prepare
 from cljax.data.scores import read_trials
 from cljax.errors import InputError
-from cljax.metrics.threshold import summarise
 from cljax.runs import windows
 from cljax.runs.layout import RunPaths
 from cljax.runs.saved import choose
@@ -151,20 +149,6 @@ def test_fitting_another_channel_count_is_remarked(home, score, tmp_path, monkey
         score(tmp_path, "--windows", combine).err
     )
     assert "channel" not in score(tmp_path / "2.wav", "--windows", combine).err
-
-
-def test_a_threshold_that_the_scores_have_left_behind_is_remarked(home, tmp_path, capsys):
-    run = shutil.copytree(home / "run", tmp_path / "run")
-    saved, summary = choose(run), summarise([5, 6, 1, 2], [0, 0, 1, 1])
-
-    def remarks(threshold, *options):
-        outcome = saved.outcome | {"dev_summary": summary, "threshold": threshold}
-        (RunPaths(run).result(saved.node) / "outcome.json").write_text(json.dumps(outcome))
-        main(["score", str(run), str(home / "task_1/1_00.wav"), *options])
-        return capsys.readouterr().err
-
-    assert "accepts 100% of spoofs. A threshold of 3.5 gives 0%" in remarks(0.0)
-    assert "badly" not in remarks(3.0) + remarks(0.0, "--threshold", "3")
 
 
 def test_memory_does_not_grow_with_a_recordings_length(home, tmp_path):
