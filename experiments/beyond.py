@@ -16,13 +16,16 @@ from pathlib import Path
 import pandas as pd
 import tyro
 
+from cljax import diagnose, load_run
 from cljax.cli.process import set_up_process
 from cljax.data.rami import find_protocol, read_protocol
+from cljax.diagnostics.costs import NEXT_TASK, TIME
 from cljax.errors import InputError
 from cljax.metrics.significance import holm, paired_t_p
 from cljax.report import write_report
 from cljax.runs import rami, remasc
 from cljax.runs.experiment import Experiment, run_experiment
+from cljax.runs.results import POOLED
 
 SMALL_REPLAY = dataclasses.replace(
     remasc.SMALL, samples=16_000, training=dataclasses.replace(remasc.SMALL.training, epochs=6)
@@ -56,6 +59,12 @@ def on_fakes(data: Path, development: bool) -> Experiment:
     return Experiment(benchmark, "rfprompt,analytic", seeds=3, references=False)
 
 
+def with_one_microphone(experiment: Experiment, data: Path) -> Experiment:
+    scale = SMALL_REPLAY if experiment.benchmark.corpus.simulated else remasc.PAPER
+    benchmark = remasc.load_remasc(data, scale=scale, microphones=1)
+    return dataclasses.replace(experiment, benchmark=benchmark, methods="naive,routed,analytic")
+
+
 def comparison(experiment: Experiment, folder: Path) -> pd.DataFrame:
     """Trains, and gives each method's means with its difference from the best published one."""
     run_experiment(experiment, folder)
@@ -72,6 +81,19 @@ def comparison(experiment: Experiment, folder: Path) -> pd.DataFrame:
         gaps = [by_seed.loc[name, metric] - by_seed.loc[best, metric] for name in others]
         means.loc[others, f"p ({metric})"] = holm([paired_t_p(gap) for gap in gaps])
     return means
+
+
+def ceiling_and_costs(experiment: Experiment, folder: Path) -> pd.DataFrame:
+    """The network trained on all tasks at once, and each method's bytes and inference time."""
+    run_experiment(dataclasses.replace(experiment, methods="joint", orderings=""), folder)
+    results = load_run(folder).results
+    joint = results[results["ordering"] == "+".join(sorted(experiment.benchmark.corpus.tasks))]
+    eers = 100 * joint.groupby(joint["task"] == POOLED)["eer"].mean()
+    costs = diagnose(experiment, folder)["costs"]
+    costs = costs.set_index(costs.columns[0])
+    table = pd.DataFrame({"kB": costs[NEXT_TASK] / 1000, "inference time": costs[TIME]})
+    table.loc["joint", ["ae", "pooled"]] = eers[False], eers[True]
+    return table
 
 
 def main(
@@ -93,11 +115,19 @@ def main(
     experiments |= {path.stem: on_fakes(path, development) for path in fakes}
     if not experiments or len(experiments) < len(replay) + len(fakes):
         raise SystemExit("Give --replay or --fakes, with corpora whose names differ.")
+    if replay and not development:
+        first = replay[0].stem
+        experiments[f"{first}-one-microphone"] = with_one_microphone(experiments[first], replay[0])
     tables = {}
     for name, experiment in experiments.items():
         label = name + " (simulated)" * experiment.benchmark.corpus.simulated
         print(f"Training on {label}", flush=True)
-        tables[label] = comparison(experiment, out / name)
+        table = comparison(experiment, out / name)
+        if name in (path.stem for path in replay) and not development:
+            further = ceiling_and_costs(experiment, out / name)
+            order = {"index": further.index, "columns": table.columns.union(further.columns, False)}
+            table = table.combine_first(further).reindex(**order)
+        tables[label] = table
     print(pd.concat(tables).to_string(float_format="{:.3g}".format, na_rep=""))
     print("p: paired t-test over seeds against the best published method, with Holm's correction.")
 

@@ -3,8 +3,9 @@
     python experiments/beyond_corpora.py --speech LIBRISPEECH_FOLDER --out corpora
 
 Methods and settings are chosen on the `development` corpora, and reported on the `evaluation`
-ones, which share no talker, room or seed with them. In `twins`, two of the four environments are
-lounges with the same kinds of noise, and differ in their size and their loudspeakers.
+ones. Those have other talkers and seeds, and rooms of the same kinds in other sizes. In `twins`,
+two of the four environments are lounges with the same kinds of noise, and differ in their size and
+their loudspeakers.
 """
 
 import dataclasses

@@ -8,6 +8,8 @@ CONFIDENCE = 0.95
 # Differences of EERs that are equal on paper must stay zeros and ties after float arithmetic.
 _DECIMALS = 12
 _MAX_ENUMERATED_PAIRS = 13
+# Rounding can swap two scores of a model that is otherwise the same in every ordering.
+_SAME_MODEL = 5e-4
 
 
 def interval_half_width(values: ArrayLike) -> float:
@@ -17,6 +19,14 @@ def interval_half_width(values: ArrayLike) -> float:
         return np.nan
     quantile = special.stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2)
     return float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
+
+
+def sequence_half_width(values: ArrayLike, seeds: ArrayLike) -> float:
+    """The same over sequences, or over seeds if each seed's orderings only repeat one value."""
+    values, seeds = np.asarray(values, np.float64), np.asarray(seeds)
+    _, firsts, seed_of = np.unique(seeds, return_index=True, return_inverse=True)
+    repeats = np.allclose(values, values[firsts][seed_of], rtol=0, atol=_SAME_MODEL)
+    return interval_half_width(values[firsts] if repeats else values)
 
 
 def wilcoxon_p(differences: ArrayLike) -> float:

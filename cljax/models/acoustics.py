@@ -42,6 +42,12 @@ def _times_conjugate(a: Array, b: Array) -> Array:
 
 
 def _of_one(waveform: Float[Array, "microphone sample"]) -> Float[Array, " statistic"]:
+    # A short clip is repeated over its padding, whose silence would pass for the noise floor.
+    samples = waveform.shape[1]
+    heard = samples - jnp.argmax((waveform[:, ::-1] != 0).any(0))
+    waveform = lax.cond(
+        heard < samples, lambda: waveform[:, jnp.arange(samples) % heard], lambda: waveform
+    )
     spectra = frame_spectra(waveform[None], FFT_SIZE)[0]
     powers = spectra.real**2 + spectra.imag**2
     level = powers.mean() + FLOOR**2

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from cljax.metrics.significance import interval_half_width
+from cljax.metrics.significance import sequence_half_width
 from cljax.report.study import Study
 from cljax.runs.results import grids
 
@@ -40,11 +40,9 @@ def compare_on_dev(study: Study, methods: Sequence[str]) -> pd.DataFrame:
     tasks = [ordering.count("-") + 1 for ordering in eers.index.get_level_values("ordering")]
     means = eers["mean"].where(eers["size"] == tasks).unstack("method")
     shared = means.dropna().reindex(columns=list(methods))
+    seeds = shared.index.get_level_values("seed")
     table = pd.DataFrame(
-        [
-            (name, x.count(), x.mean(), interval_half_width(x.dropna()))
-            for name, x in shared.items()
-        ],
+        [(name, x.count(), x.mean(), sequence_half_width(x, seeds)) for name, x in shared.items()],
         columns=COLUMNS[1:-1],
     )
     # Means that are equal on paper must tie, whatever the order of their sums.

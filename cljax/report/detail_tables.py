@@ -120,7 +120,7 @@ def routing_tables(
         "routing": ("Routing accuracy", percent),
     }
     with_oracle = summary["method"].isin(summary.loc[summary["metric"] == "oracle", "method"])
-    note = f"{_INTERVALS} The oracle is told the {word}, so each expert meets only its own."
+    note = f"{_INTERVALS} The oracle is told the {word}, and uses that one's whole expert."
     oracle = _of_summary(summary[with_oracle], columns, "oracle", "Routed and oracle, %", note)
     final = _final_step(details.routing, sequences)
     rows = [

@@ -21,7 +21,9 @@ def summarise(metrics: pd.DataFrame) -> pd.DataFrame:
             len(values),
             values.mean(),
             values.std(ddof=1) if len(values) > 1 else np.nan,
-            significance.interval_half_width(values),
+            significance.sequence_half_width(
+                values, table[metric].dropna().index.get_level_values("seed")
+            ),
             len(seed_means),
             significance.interval_half_width(seed_means),
         )

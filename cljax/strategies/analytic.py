@@ -90,7 +90,8 @@ class Analytic(Strategy):
             state = state._replace(memory={"expansion": self._expansion(task)})
         expansion = {"expansion": state.memory["expansion"]}
         moments = class_moments(task, _labelled_units, state._replace(memory=expansion))._asdict()
-        moments["utterances"] = np.array(len(task.labels))
+        # As many as a balanced set would need to give means as exact.
+        moments["utterances"] = 4 / np.sum(1 / np.bincount(task.labels))
         earlier = state.memory.get("sums", dict.fromkeys(moments, 0.0))
         sums = {name: earlier[name] + value for name, value in moments.items()}
         means, products = (sums[name] / (task.index + 1) for name in ("means", "products"))

@@ -77,8 +77,8 @@ class Hardware:
         """
         if self.lanes == 1 or (self.lanes is None and on_cpu()):
             return 1
-        fitting = int((LANE_SHARE * self.memory_bytes() - common_bytes) // lane_bytes())
-        return max(min(fitting, self.lanes or int(HOST_BYTES_FOR_LANES // host_bytes)), 1)
+        fitting = int((LANE_SHARE * self.memory_bytes() - common_bytes) // max(lane_bytes(), 1))
+        return max(min(fitting, self.lanes or int(HOST_BYTES_FOR_LANES // max(host_bytes, 1))), 1)
 
     def layout(self, lanes: int, batch_size: int) -> "Layout":
         """Spreads lanes evenly over the local devices."""

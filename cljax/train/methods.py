@@ -29,7 +29,7 @@ class Method:
         name: As it appears in results.
         key: The name under which its trainings are stored. Equal methods have equal keys.
         first: The simpler method that gives the same first task, if there is one.
-        own_training: Whether its name changes `training`, so that the references do not fit it.
+        own_training: Whether it trains otherwise than the references, which then do not fit it.
         fitted: The member of `strategy` that is closed-form, if one is.
         base: The method whose trainings that member is fitted on.
     """
@@ -127,8 +127,9 @@ def _parse_part(text: str, benchmark: str) -> list[_Part]:
         guess = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
         raise InputError(f"There is no method '{name}'.{guess} Choose from {', '.join(known)}.")
     if benchmark not in _kind(name).benchmarks:
+        needed = _kind(name).role or "parts"
         raise InputError(
-            f"{name} cannot run on {benchmark}: it needs {_kind(name).role}, which only the model "
+            f"{name} cannot run on {benchmark}: it needs {needed}, which only the model "
             f"of {' and '.join(_kind(name).benchmarks)} has. `cljax methods` lists what can."
         )
     hints = typing.get_type_hints(_kind(name))
@@ -216,4 +217,5 @@ def _build(
     else:
         whole = with_first(trained)
     name = "+".join(map(str, parts))
-    return dataclasses.replace(whole, name=name, own_training=whole.training != training)
+    own_training = whole.training != training or not whole.strategy.uses_weights
+    return dataclasses.replace(whole, name=name, own_training=own_training)

@@ -30,3 +30,11 @@ def test_small_samples_with_ties_get_scipys_wilcoxon_p(differences):
 def test_holm_steps_down_and_skips_missing_tests():
     corrected = significance.holm([0.04, np.nan, 0.01, 0.03, 0.6, 0.7])
     np.testing.assert_allclose(corrected, [0.12, np.nan, 0.05, 0.12, 1, 1])
+
+
+def test_orderings_that_end_in_one_model_do_not_narrow_the_interval():
+    seeds, by_seed = np.repeat([0, 1, 2], 24), np.array([0.02, 0.03, 0.05])
+    narrow = significance.sequence_half_width(by_seed[seeds] + np.arange(72) % 2 / 100, seeds)
+    wide = significance.sequence_half_width(by_seed[seeds], seeds)
+    assert wide == significance.interval_half_width(by_seed) > 10 * narrow
+    assert np.isnan(significance.sequence_half_width([0.02, 0.02], [0, 0]))

@@ -31,3 +31,9 @@ def test_silence_and_silent_channels_give_finite_values(microphones):
     sound = noise(microphones)
     sound[0], sound[1, -1], sound[2, :, 1000:] = 0, 0, 0
     assert np.isfinite(statistics(sound)).all()
+
+
+def test_a_clip_padded_with_zeros_is_heard_as_if_repeated():
+    short = noise(2)[..., :3000]
+    padded, repeated = (np.pad(short, ((0, 0), (0, 0), (0, 5000)), m) for m in ("constant", "wrap"))
+    np.testing.assert_array_equal(statistics(padded), statistics(repeated))

@@ -4,9 +4,13 @@ import pytest
 from toy import Toy, live_task, toy, toy_data
 
 import cljax
+from cljax.report import write_report
+from cljax.runs.estimate import estimate
 from cljax.runs.experiment import Experiment, run_experiment
 from cljax.strategies.analytic import VARIANCE_FLOOR, Analytic
 from cljax.strategies.moments import labelled_features
+from cljax.train.devices import Hardware
+from cljax.train.sweep import Keeping
 
 
 def test_every_ordering_equals_ridge_regression_on_all_tasks_at_once(tmp_path):
@@ -50,3 +54,16 @@ def test_a_pass_gives_each_utterance_once_however_it_streams(pool_rows):
     task = live_task(Analytic(), benchmark=benchmark, pool_rows=pool_rows)
     seen = np.concatenate([x for x, _ in task.each(labelled_features, task.untrained)])
     np.testing.assert_array_equal(np.sort(seen, 0), np.sort(benchmark.points[:19], 0))
+
+
+def test_a_dry_run_counts_its_memory_and_no_steps(tmp_path):
+    experiment = Experiment(toy(), "analytic(units=100)", references=False)
+    cost = estimate(experiment, tmp_path, Hardware(lanes=2), Keeping())
+    assert cost.steps_left == 0 and cost.result_bytes > 3 * 4 * 100**2
+
+
+def test_it_is_not_compared_with_references_of_another_model(tmp_path):
+    run_experiment(Experiment(toy(), "analytic(units=8),naive", "1-2,2-1"), tmp_path / "run")
+    sequences = write_report([tmp_path / "run"], tmp_path / "report").sequences
+    blank = sequences[["im", "fwt"]].isna().all(axis="columns")
+    assert blank.equals(sequences["method"] != "naive")
