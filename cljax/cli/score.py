@@ -113,6 +113,8 @@ def _destination(out: Path | None) -> Iterator[TextIO]:
         else:
             with atomic(out.resolve()) as scratch, scratch.open("w", encoding="utf-8") as file:
                 yield file
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise InputError(
             f"Cannot write the scores to {out or 'the standard output'}: "

@@ -53,7 +53,7 @@ def inspect_manifest(
     paths = [Path(path)] if isinstance(path, str | Path) else [Path(each) for each in path]
     listings = [found for each in paths for found in read_listings(each, ("label",))]
     alone = len(listings) == 1
-    parts, problems, remarks, damaged = [], [], [], set[str]()
+    parts, problems, remarks, damaged = [], [], list[str](), set[str]()
     for listing, name in zip(listings, _distinct_names(listings), strict=True):
         if alone:
             name = default_task or (name if listing.is_asvspoof else "1")

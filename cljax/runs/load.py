@@ -126,10 +126,8 @@ class Run:
 
     def routing(self, method: str, prefix: Prefix, seed: int = 0) -> pd.DataFrame:
         """The mean weight of each task's expert (a column) on each test set and label (a row)."""
-        scores, tasks = (
-            self.scores(method, prefix, seed),
-            self._trained(method, prefix, seed).prefix,
-        )
+        scores = self.scores(method, prefix, seed)
+        tasks = self._trained(method, prefix, seed).prefix
         experts = {f"routing_{step}": self._names.shown(task) for step, task in enumerate(tasks)}
         if not set(experts) <= set(scores):
             raise InputError(f"{method} routes to no experts. Use one such as routed or rfprompt.")

@@ -42,7 +42,7 @@ def selector(state: State, experts: Sequence[Expert]) -> Callable[[Int[Array, ""
     first = experts[0]
 
     def whole(expert: Expert, path: str) -> Array:
-        kept = expert.get(path, first[path])
+        kept = (first | expert)[path]
         if isinstance(kept, dict):
             change = jnp.matmul(kept["left"], kept["right"], precision="highest")
             return first[path] + change.reshape(first[path].shape)
