@@ -115,14 +115,14 @@ def prepare(
     if preprocessing.microphones is None:
         clips = clips.mean(axis=-2, keepdims=True)
 
-    widths = [(0, 0)] * (clips.ndim - 1) + [(0, preprocessing.samples - clips.shape[-1])]
-    clips = (
-        np.pad(clips, widths, "wrap") if preprocessing.pad == "repeat" else np.pad(clips, widths)
-    )
+    if missing := preprocessing.samples - clips.shape[-1]:
+        widths = [(0, 0)] * (clips.ndim - 1) + [(0, missing)]
+        repeat = preprocessing.pad == "repeat"
+        clips = np.pad(clips, widths, "wrap") if repeat else np.pad(clips, widths)
 
     clip_axes = (-2, -1)
     if preprocessing.normalise == "peak":
-        peak = np.abs(clips).max(axis=clip_axes, keepdims=True)
+        peak = np.maximum(clips.max(clip_axes, keepdims=True), -clips.min(clip_axes, keepdims=True))
         clips /= np.where(peak < SILENT_PEAK, 1.0, peak)
     else:
         clips -= clips.mean(axis=clip_axes, keepdims=True)
