@@ -1,4 +1,5 @@
 import os
+import tarfile
 from pathlib import Path
 
 import jax
@@ -46,3 +47,12 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"{item.nodeid} may not be skipped here: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="module")
+def real_lists(shared_data, tmp_path_factory):
+    """A folder with ReMASC's real `meta.csv` files, and no audio."""
+    folder = tmp_path_factory.mktemp("real")
+    with tarfile.open(shared_data / "remasc_meta.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder

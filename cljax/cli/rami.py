@@ -52,9 +52,9 @@ def run(options: Options) -> None:
 
 def usual_precision(options: SweepOptions) -> Literal["float32", "bfloat16"]:
     """The backbone's precision, unless --precision is given."""
-    import jax
+    from cljax.models.compute import on_cpu
 
-    halved = jax.default_backend() != "cpu" and options.recipe == "default"
+    halved = not on_cpu() and options.recipe == "default"
     return "bfloat16" if halved else "float32"
 
 

@@ -10,14 +10,13 @@ from cljax.data.cache import Progress
 from cljax.diagnostics import batch_norm, costs, gradients, ranks
 from cljax.diagnostics.cases import METHOD, SEQUENCES, Examined
 from cljax.errors import InputError
-from cljax.files import atomic
 from cljax.report.formats import Table
 from cljax.runs.config import extend
 from cljax.runs.experiment import Experiment, plan
 from cljax.runs.layout import RunPaths
 from cljax.runs.load import load_run
 from cljax.runs.results import DIAGNOSTICS_FOLDER, to_csv
-from cljax.runs.store import writing_to
+from cljax.runs.store import write_text, writing_to
 from cljax.train.devices import Hardware
 from cljax.train.mappings import drop_programs_if_crowded
 
@@ -75,11 +74,10 @@ def diagnose(
     with writing_to(folder):
         for name in _STYLES:
             path = folder / DIAGNOSTICS_FOLDER / f"{name}.csv"
-            if name not in tables:
+            if name in tables:
+                write_text(path, to_csv(tables[name]))
+            else:
                 path.unlink(missing_ok=True)
-                continue
-            with atomic(path) as scratch:
-                scratch.write_text(to_csv(tables[name]), encoding="utf-8")
     return tables
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from cljax.files import atomic
 from cljax.runs.config import Config, requested_courses
 from cljax.runs.layout import HISTORY_FILE, RunPaths
 from cljax.runs.results import (
@@ -23,7 +22,7 @@ from cljax.runs.results import (
     ROUTING_ACCURACY_FILE,
     to_csv,
 )
-from cljax.runs.store import read_outcome
+from cljax.runs.store import read_outcome, write_text
 
 HISTORY_COLUMNS = ("method", "prefix", "seed", "epoch", "dev_eer", "selected")
 ROUTING_FILE = "routing.csv"
@@ -81,5 +80,4 @@ def write_tables(folder: Path, config: Config) -> None:
     if routing:
         tables[ROUTING_FILE] = pd.DataFrame(routing, columns=ROUTING_COLUMNS)
     for name, table in tables.items():
-        with atomic(folder / name) as scratch:
-            scratch.write_text(to_csv(table), encoding="utf-8")
+        write_text(folder / name, to_csv(table))

@@ -216,7 +216,7 @@ def study_work() -> StudyWork:
     nodes = prefix_tree(
         course
         for m in methods
-        for course in courses(m.name, m.key, (m.first or m).key, orderings, PAPER.seeds)
+        for course in courses(m.name, m.key, m.key_at(1), orderings, PAPER.seeds)
     )
 
     def utterances(split: str, tasks: Sequence[str]) -> int:

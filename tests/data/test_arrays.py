@@ -1,6 +1,5 @@
 import dataclasses
 import shutil
-import tarfile
 
 import numpy as np
 import pandas as pd
@@ -31,23 +30,15 @@ TINY = SimulationSettings(
 
 
 @pytest.fixture(scope="module")
-def real(shared_data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("real")
-    with tarfile.open(shared_data / "remasc_meta.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
-
-
-@pytest.fixture(scope="module")
 def arrays(tmp_path_factory):
     folder = tmp_path_factory.mktemp("arrays")
     simulate(TINY, folder)
     return folder
 
 
-def test_real_corpus_has_fourteen_cells_with_both_classes_in_every_split(real):
+def test_real_corpus_has_fourteen_cells_with_both_classes_in_every_split(real_lists):
     told = []
-    corpus = read_remasc(real, tasks="cells", on_left_out=told.append)
+    corpus = read_remasc(real_lists, tasks="cells", on_left_out=told.append)
     every_cell = [f"d{device}e{place}" for device in "1234" for place in "1234"]
     assert list(corpus.tasks) == [cell for cell in every_cell if cell not in ("d1e2", "d3e3")]
     assert told[0].startswith("Leaving out device 1 in environment 2: no genuine")
@@ -58,9 +49,9 @@ def test_real_corpus_has_fourteen_cells_with_both_classes_in_every_split(real):
     assert shares.between(0.1, 0.3).all()
 
 
-def test_no_real_speaker_is_in_two_splits_whichever_array_recorded_them(real):
+def test_no_real_speaker_is_in_two_splits_whichever_array_recorded_them(real_lists):
     cells, devices, pooled = (
-        read_remasc(real, device=[1, 2, 3, 4], tasks=kind)
+        read_remasc(real_lists, device=[1, 2, 3, 4], tasks=kind)
         for kind in ("cells", "devices", "environments")
     )
     assert (devices.tasks, pooled.tasks) == (("d1", "d2", "d3", "d4"), ("1", "2", "3", "4"))
@@ -70,8 +61,8 @@ def test_no_real_speaker_is_in_two_splits_whichever_array_recorded_them(real):
         pd.testing.assert_frame_equal(*(c.table.drop(columns="task") for c in (devices, other)))
 
 
-def test_real_attacks_are_named_and_genuine_rows_are_blank(real):
-    table = read_remasc(real).table
+def test_real_attacks_are_named_and_genuine_rows_are_blank(real_lists):
+    table = read_remasc(real_lists).table
     synthetic = table[table["attack"] == "synthetic speech"]
     assert synthetic.groupby(["split", "task"]).size().to_dict() == {
         ("test", "1"): 1262,
@@ -86,9 +77,9 @@ def test_real_attacks_are_named_and_genuine_rows_are_blank(real):
         assert (table[column] == "").equals(table["label"] == 0)
 
 
-def test_a_choice_of_only_incomplete_cells_is_refused(real):
+def test_a_choice_of_only_incomplete_cells_is_refused(real_lists):
     with pytest.raises(InputError, match=r"(?s)other --device.*device 1 in environment 2"):
-        read_remasc(real, device=1, environments=[2], tasks="cells")
+        read_remasc(real_lists, device=1, environments=[2], tasks="cells")
 
 
 def test_an_array_records_the_same_beside_the_others_as_alone(arrays, tmp_path):

@@ -1,5 +1,4 @@
 import shutil
-import tarfile
 
 import pandas as pd
 import pytest
@@ -10,14 +9,6 @@ from cljax.data.remasc import read_remasc
 from cljax.data.simulation import SimulationSettings, simulate
 from cljax.data.simulation.environments import PLAZA
 from cljax.errors import InputError
-
-
-@pytest.fixture(scope="module")
-def real(shared_data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("real")
-    with tarfile.open(shared_data / "remasc_meta.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +29,8 @@ def counts(table, *splits):
     return by_class.unstack().to_numpy().tolist()
 
 
-def test_real_device_2_has_the_published_counts(real):
-    corpus = read_remasc(real)
+def test_real_device_2_has_the_published_counts(real_lists):
+    corpus = read_remasc(real_lists)
     table = corpus.table
     assert (corpus.tasks, corpus.simulated) == (("1", "2", "3", "4"), False)
     assert counts(table, "train", "dev") == [[192, 311], [713, 2157], [275, 846], [673, 959]]
@@ -49,16 +40,16 @@ def test_real_device_2_has_the_published_counts(real):
 
 
 @pytest.mark.parametrize(("device", "lacking", "others"), [(1, 2, [1, 3, 4]), (3, 3, [1, 2, 4])])
-def test_real_devices_that_lack_a_class_say_what_works(real, device, lacking, others):
+def test_real_devices_that_lack_a_class_say_what_works(real_lists, device, lacking, others):
     flag = "--environments " + ",".join(map(str, others))
     with pytest.raises(InputError, match=f"task {lacking} has no genuine.*device {device}.*{flag}"):
-        read_remasc(real, device=device)
-    table = read_remasc(real, device=device, environments=others).table
+        read_remasc(real_lists, device=device)
+    table = read_remasc(real_lists, device=device, environments=others).table
     assert table.groupby(["task", "split", "label"]).ngroups == 3 * 3 * 2
 
 
-def test_real_device_4_gets_a_dev_set_of_about_a_fifth(real):
-    core = read_remasc(real, device=4).table.query("split != 'test'")
+def test_real_device_4_gets_a_dev_set_of_about_a_fifth(real_lists):
+    core = read_remasc(real_lists, device=4).table.query("split != 'test'")
     shares = (core["split"] == "dev").groupby([core["task"], core["label"]]).mean()
     assert shares.between(0.08, 0.35).all()
 
