@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
@@ -39,8 +39,6 @@ MAX_THREADS = 16
 CHANNELS_COLUMN = "expected_channels"
 
 Progress = Callable[[int, int], None]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class CachedAudio(NamedTuple):
@@ -139,7 +137,7 @@ def read_rows(path: Path, rows: np.ndarray) -> np.ndarray:
     return found
 
 
-def map_in_threads(
+def map_in_threads[Item, Result](
     function: Callable[[Item], Result], items: list[Item], on_progress: Progress | None = None
 ) -> Iterator[Result]:
     """Like `map`, on several cores, with a bounded number of results waiting in memory."""

@@ -4,7 +4,7 @@ A threshold can only fall between distinct scores, so tied trials are decided to
 no metric depends on the order of the trials.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,7 +14,6 @@ from cljax.errors import InputError
 
 MISS_COST_RATIO = 1.9
 """ASVspoof 5's weight of a miss over a false alarm: costs 1 and 10, spoof prior 0.05."""
-Rate = TypeVar("Rate", float, np.ndarray)
 
 
 class ErrorCounts(NamedTuple):
@@ -77,7 +76,7 @@ def error_rates(scores: ArrayLike, labels: ArrayLike, threshold: float) -> tuple
     return float(np.mean(genuine < threshold)), float(np.mean(spoof >= threshold))
 
 
-def detection_cost(miss_rate: Rate, false_alarm_rate: Rate) -> Rate:
+def detection_cost[Rate: (float, np.ndarray)](miss_rate: Rate, false_alarm_rate: Rate) -> Rate:
     """ASVspoof 5's normalised detection cost. Accepting everything costs 1."""
     return MISS_COST_RATIO * miss_rate + false_alarm_rate
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from cljax.data.audio import Preprocessing
 from cljax.errors import InputError
@@ -20,7 +20,6 @@ from cljax.train.plan import Course, Node
 from cljax.train.training import Training
 
 LISTED_CHOICES = 8
-Settings = TypeVar("Settings")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,7 +51,7 @@ class Saved:
     def node(self) -> Node:
         return self.course.nodes()[-1]
 
-    def settings(self, name: str, kind: Callable[..., Settings]) -> Settings:
+    def settings[Settings](self, name: str, kind: Callable[..., Settings]) -> Settings:
         """One group of the run's settings, as the dataclass that it was written from."""
         try:
             stored = self.config["settings"][name]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Protocol, dataclass_transform
 
 import jax
 import numpy as np
@@ -15,11 +15,9 @@ from cljax.optim.paths import Tree
 Entries = dict[str, Any]
 """Trees of arrays, by name. Methods that are combined share one, so names should be distinctive."""
 
-_Class = TypeVar("_Class", bound=type)
-
 
 @dataclass_transform(frozen_default=True)
-def settings(cls: _Class) -> _Class:
+def settings[Class: type](cls: Class) -> Class:
     """Makes a frozen dataclass whose `float` fields are traced and whose others are static.
 
     Runs that differ only in traced fields share one compiled program, as lanes.
