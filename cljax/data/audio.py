@@ -1,27 +1,22 @@
 """From an audio file to the fixed-size waveform that a model takes."""
 
-import io
-import math
-import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, get_args
 
 import numpy as np
-import soundfile
-import soxr
 from jaxtyping import Float
 
+from cljax.data.decoding import AudioError, Recording, read_recording
+from cljax.data.resampling import Resampler, resample
 from cljax.errors import InputError
 
 SILENT_PEAK = 1e-8
 VARIANCE_FLOOR = 1e-7
 # Reading this far past the crop keeps the resampler's edge effect out of it.
 RESAMPLER_MARGIN_SECONDS = 0.05
-# libsndfile shortens a cut-off WAV or AIFF file to what is there, and says so only in its log.
-SHORTFALL_IN_LOG = re.compile(r"^ ?(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
-# Programs that write to a pipe cannot know the length, and declare about 2 or 4 GB.
-UNKNOWN_LENGTH_BYTES = 0x7F000000
+# Descriptions that were stored before these settings existed mean these values.
+_IMPLIED = {"fit_channels": False, "resampler": "soxr"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +32,7 @@ class Preprocessing:
             taken over all microphones together, which keeps their level differences.
         fit_channels: Take any channel count: keep the first `microphones`, and add silent
             channels after a recording that has fewer.
+        resampler: soxr, or the short windowed sinc that the ReMASC authors' programs use.
     """
 
     sample_rate_hz: int = 16_000
@@ -45,19 +41,19 @@ class Preprocessing:
     pad: Literal["zero", "repeat"] = "zero"
     normalise: Literal["peak", "standard"] = "peak"
     fit_channels: bool = False
+    resampler: Resampler = "soxr"
 
     def __post_init__(self) -> None:
         if self.sample_rate_hz < 1 or self.samples < 2 or self.shape[0] < 1:
             raise InputError(f"{self}: give a positive rate and microphone count, and 2+ samples.")
         if self.pad not in ("zero", "repeat") or self.normalise not in ("peak", "standard"):
             raise InputError(f"{self}: pad is zero or repeat, and normalise is peak or standard.")
+        if self.resampler not in get_args(Resampler):
+            raise InputError(f"{self}: resampler is soxr or sinc.")
 
     def describe(self) -> dict[str, Any]:
-        """The constructor's arguments, for fingerprints. `fit_channels` counts only when set."""
-        settings = asdict(self)
-        if not self.fit_channels:
-            del settings["fit_channels"]
-        return settings
+        """The constructor's arguments, for fingerprints, less those with their implied value."""
+        return dict(item for item in asdict(self).items() if item not in _IMPLIED.items())
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -68,22 +64,6 @@ class Preprocessing:
     def seconds_to_read(self) -> float:
         """How much of a file's start decides the prepared waveform."""
         return self.samples / self.sample_rate_hz + RESAMPLER_MARGIN_SECONDS
-
-
-class AudioError(InputError):
-    """Audio that cannot be used. `cause` is the same for all faults of one kind."""
-
-    def __init__(self, name: str, cause: str, detail: str) -> None:
-        super().__init__(f"{name}: {cause} ({detail})")
-        self.cause = cause
-
-
-class Recording(NamedTuple):
-    """Samples as a file holds them."""
-
-    name: str
-    waveform: Float[np.ndarray, "microphone sample"]
-    sample_rate_hz: int
 
 
 def check_channels(name: str, channels: int, expected: int | None) -> None:
@@ -132,63 +112,12 @@ def prepare(
     return prepared
 
 
-def read_recording(
-    file: Path | bytes, seconds: float | None = None, *, name: str | None = None
-) -> Recording:
-    """Reads a file, or only its first `seconds`, and checks that its end is there.
-
-    Args:
-        file: A path, or the content of a file, in any format that libsndfile reads.
-        seconds: How much to read. None reads it all.
-        name: What messages call the file, if not its path.
-
-    Raises:
-        AudioError: The file is missing, empty, truncated or not audio.
-    """
-    if isinstance(file, bytes):
-        name, size = name or "audio", len(file)
-    else:
-        name = name or str(file)
-        if not file.is_file():
-            raise AudioError(name, "missing", "no such file")
-        size = file.stat().st_size
-    if size == 0:
-        raise AudioError(name, "empty", "0 bytes")
-    try:
-        sound = soundfile.SoundFile(io.BytesIO(file) if isinstance(file, bytes) else file)
-    except soundfile.LibsndfileError as error:
-        raise AudioError(name, "undecodable", error.error_string.rstrip(".")) from error
-    with sound:
-        shortfall = SHORTFALL_IN_LOG.search(sound.extra_info)
-        if shortfall and int(shortfall[1]) < UNKNOWN_LENGTH_BYTES:
-            raise AudioError(name, "truncated", f"{shortfall[2]} of {shortfall[1]} audio bytes")
-        if sound.frames == 0:
-            raise AudioError(name, "empty", "a header and no samples")
-        frames = sound.frames if seconds is None else math.ceil(seconds * sound.samplerate)
-        try:
-            samples = sound.read(frames, dtype="float32", always_2d=True)
-            if sound.format == "FLAC":  # Its header gives no size in bytes to compare with.
-                sound.seek(sound.frames - 1)
-                sound.read(1)
-        except soundfile.LibsndfileError as error:
-            raise AudioError(
-                name, "truncated or damaged", error.error_string.rstrip(".")
-            ) from error
-        return Recording(name, samples.T, sound.samplerate)
-
-
-def resample(recording: Recording, sample_rate_hz: int) -> Float[np.ndarray, "microphone sample"]:
-    """The recording's waveform at another rate."""
-    if recording.sample_rate_hz == sample_rate_hz:
-        return recording.waveform
-    return soxr.resample(recording.waveform.T, recording.sample_rate_hz, sample_rate_hz).T
-
-
 def prepare_recording(
     recording: Recording, preprocessing: Preprocessing
 ) -> Float[np.ndarray, "microphone sample"]:
     """Resamples a recording, then applies `prepare`."""
-    waveform = resample(recording, preprocessing.sample_rate_hz)
+    rates_hz = recording.sample_rate_hz, preprocessing.sample_rate_hz
+    waveform = resample(recording.waveform, *rates_hz, preprocessing.resampler)
     return prepare(waveform, preprocessing, name=recording.name)
 
 

@@ -20,14 +20,9 @@ import numpy as np
 from filelock import FileLock
 from jaxtyping import Float, UInt8
 
-from cljax.data.audio import (
-    AudioError,
-    Preprocessing,
-    check_channels,
-    prepare_recording,
-    read_recording,
-)
+from cljax.data.audio import Preprocessing, check_channels, prepare_recording
 from cljax.data.corpus import Corpus, split_problems
+from cljax.data.decoding import AudioError, read_recording
 from cljax.errors import InputError, raise_problems
 from cljax.files import atomic, cache_folder
 

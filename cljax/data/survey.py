@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-import soundfile
 
-from cljax.data.audio import AudioError, read_recording
+from cljax.data.decoding import MAX_CHANNELS, AudioError, Header, read_header
 
-MAX_CHANNELS = 64
 MAX_RECORDING_SECONDS = 3600
 SURVEYED_FILES = 5000
 _NAMED_MISSING = 3
@@ -83,13 +81,12 @@ def channel_remarks(counts: Iterable[int], microphones: int | None) -> tuple[str
     )
 
 
-def _header(path: Path) -> tuple[int, int, float]:
-    read_recording(path, seconds=0)
-    info = soundfile.info(path)
+def _header(path: Path) -> Header:
+    info = read_header(path)
     if info.channels > MAX_CHANNELS:
         detail = f"{info.channels}, over the limit of {MAX_CHANNELS}: keep the ones you need"
         raise AudioError(str(path), "too many channels", detail)
-    if info.duration > MAX_RECORDING_SECONDS:
-        detail = f"{info.duration:,.0f} s, over the limit of {MAX_RECORDING_SECONDS:,}"
+    if info.seconds > MAX_RECORDING_SECONDS:
+        detail = f"{info.seconds:,.0f} s, over the limit of {MAX_RECORDING_SECONDS:,}"
         raise AudioError(str(path), "too long", f"{detail}: cut it into utterances")
-    return info.channels, info.samplerate, info.duration
+    return info

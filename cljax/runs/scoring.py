@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cljax.data.audio import AudioError, Preprocessing
+from cljax.data.audio import Preprocessing
 from cljax.data.cache import map_in_threads
+from cljax.data.decoding import AudioError
 from cljax.runs.detector import Detector
 from cljax.runs.windows import Window, first_window, windows
 

@@ -23,6 +23,7 @@ from tiny_recordings import (
 
 from cljax import Detector, load_run
 from cljax.cli import main
+from cljax.data import decoding
 from cljax.data.audio import Preprocessing, prepare
 from cljax.data.scores import read_trials
 from cljax.errors import InputError
@@ -108,7 +109,7 @@ def test_windows_cover_the_whole_recording_whatever_the_block(home, frames, rate
     whole = soxr.resample(soundfile.read(path, dtype="float32")[0], rate_hz, RATE_HZ).T
     starts = [max(min(start, whole.shape[1] - 300), 0) for start in range(0, whole.shape[1], 300)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(windows, "BLOCK_FRAMES", block)
+        patch.setattr(decoding, "BLOCK_FRAMES", block)
         found = [window.clip for window in windows.windows(path, preprocessing)]
     np.testing.assert_array_equal(found, [prepare(whole[:, i:], preprocessing) for i in starts])
 
@@ -167,7 +168,7 @@ def test_memory_does_not_grow_with_a_recordings_length(home, tmp_path):
 
 
 def test_bad_files_are_reported_and_the_rest_are_kept(home, score, tmp_path, monkeypatch):
-    monkeypatch.setattr(windows, "MAX_HOURS", 1 / 3600)
+    monkeypatch.setattr(decoding, "MAX_HOURS", 1 / 3600)
     monkeypatch.setattr("cljax.cli.score.FILES_PER_WRITE", 3)
     good = (home / "task_1/1_00.wav").read_bytes()
     names = ["=cmd().WAV", "unreadable\udce9.wav", "deep/z,1.wav", "._hidden.wav", "notes.pdf"]

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from cljax.data.audio import AudioError, read_recording, resample
 from cljax.data.cache import map_in_threads
+from cljax.data.decoding import AudioError, audio_files, read_recording
+from cljax.data.resampling import resample
 from cljax.errors import InputError, raise_problems
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 # LibriSpeech's 1688-142285-0000 and VCTK's p225_001 start with their talker.
 TALKER_IN_NAME = re.compile(r"\d+(?=-\d+-\d+$)|p\d{3}(?=_\d{3})")
 SECONDS_USED_PER_FILE = 60
@@ -27,13 +27,11 @@ def find_talkers(folder: Path) -> dict[str, tuple[Path, ...]]:
     one talker, and so is each file that lies in `folder` itself.
     """
     talkers = defaultdict(list)
-    for path in sorted(folder.rglob("[!.]*")):
-        if path.suffix.lower() in AUDIO_SUFFIXES:
-            named = TALKER_IN_NAME.match(path.stem)
-            talkers[named[0] if named else path.relative_to(folder).parts[0]].append(path)
+    for path in sorted(map(Path, audio_files(folder) if folder.is_dir() else ())):
+        named = TALKER_IN_NAME.match(path.stem)
+        talkers[named[0] if named else path.relative_to(folder).parts[0]].append(path)
     if not talkers:
-        suffixes = ", ".join(AUDIO_SUFFIXES)
-        raise InputError(f"{folder} is not a folder with speech in it: give one with {suffixes}.")
+        raise InputError(f"{folder} is not a folder with speech in it: give one with audio files.")
     return {talker: tuple(paths) for talker, paths in talkers.items()}
 
 
@@ -70,7 +68,8 @@ def speech_excerpt(
 @functools.lru_cache(maxsize=16)
 def _read_version(path: Path, sample_rate_hz: int | None, modified_ns: int) -> np.ndarray:
     recording = read_recording(path, SECONDS_USED_PER_FILE)
-    speech = resample(recording, sample_rate_hz or recording.sample_rate_hz).mean(axis=0)
+    from_hz = recording.sample_rate_hz
+    speech = resample(recording.waveform, from_hz, sample_rate_hz or from_hz).mean(axis=0)
     if not np.isfinite(speech).all() or not speech.any():
         raise AudioError(str(path), "no speech", "silent or non-finite")
     return speech
