@@ -45,7 +45,7 @@ def write_recordings(folder, tasks=(1, 2, 3), **shape):
 
 
 def manifest(rows, path):
-    rows.to_csv(path, index=False)
+    rows.replace({"label": {0: "genuine", 1: "spoof"}}).to_csv(path, index=False)
     return path
 
 

@@ -4,6 +4,7 @@ import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
@@ -14,13 +15,17 @@ class Options:
 
     file: tyro.conf.Positional[Path]
     """A table with `score` and `label` columns, or an ASVspoof score file.
-    A higher score means genuine, and label 0 is genuine."""
+    A higher score means genuine."""
     key: Path | None = None
     """An ASVspoof key or protocol file, if the score file has no labels."""
     score_column: str = "score"
-    """The name of the column of scores."""
+    """The name of the column of scores or, without a header, its number from 1."""
     label_column: str = "label"
-    """The name of the column of labels."""
+    """Likewise for the labels."""
+    genuine_label: Literal[0, 1] | None = None
+    """Which digit means genuine, if the labels are 0 and 1."""
+    phase: str | None = None
+    """Which phase of an ASVspoof 2021 key: eval, the default, progress or hidden."""
     negate: bool = False
     """Negate the scores, for a file in which a higher score means spoof."""
     json: bool = False
@@ -31,8 +36,13 @@ def run(options: Options) -> None:
     from cljax.data.scores import read_trials
     from cljax.metrics import detection
 
-    scores, labels = read_trials(
-        options.file, options.key, options.score_column, options.label_column
+    scores, labels, remarks = read_trials(
+        options.file,
+        options.key,
+        options.score_column,
+        options.label_column,
+        genuine_label=options.genuine_label,
+        phase=options.phase,
     )
     scores = -scores if options.negate else scores
     metrics = (detection.eer, detection.min_dcf, detection.act_dcf, detection.cllr, detection.auc)
@@ -46,9 +56,12 @@ def run(options: Options) -> None:
             "minDCF  {min_dcf:.6f}\nactDCF  {act_dcf:.6f}\nCllr    {cllr:.6f}\n"
             "AUC     {auc:.6f}".format(**values)
         )
+    for remark in remarks:
+        print(f"cljax: {remark}", file=sys.stderr)
     if values["eer"] > 0.5:
         print(
-            "The EER is above 50%. cljax takes label 0 and higher scores as genuine; "
-            "--negate reverses the scores.",
+            "cljax: The EER is above 50%. If a higher score means spoof, give --negate."
+            + " If the labels mean the opposite, change --genuine-label instead."
+            * (options.genuine_label is not None),
             file=sys.stderr,
         )

@@ -10,6 +10,7 @@ import tyro
 
 from cljax.cli.options import SweepOptions
 from cljax.cli.rami import CacheOptions, usual_precision
+from cljax.cli.tables import TableOptions
 from cljax.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Options(CacheOptions, SweepOptions):
+class Options(CacheOptions, SweepOptions, TableOptions):
     """Trains on the tasks of your own recordings one after another, and prints the tables."""
 
     manifests: Annotated[
@@ -63,6 +64,8 @@ def run(options: Options) -> None:
     benchmark = load_own(
         options.manifests,
         task_column=options.task_column,
+        genuine_label=options.genuine_label,
+        root=options.root,
         model=options.model,
         methods=options.method,
         scale=options.scale,

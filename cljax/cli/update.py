@@ -8,10 +8,11 @@ from typing import Annotated
 import tyro
 
 from cljax.cli.choice import ModelChoice, chosen_model
+from cljax.cli.tables import TableOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ModelChoice):
+class Options(TableOptions, ModelChoice):
     """Teaches a detector one new task, with its run's method and settings and no old audio."""
 
     manifest: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="MANIFEST")]
@@ -32,7 +33,14 @@ def run(options: Options) -> None:
     from cljax.runs.update import read_new_task, update
 
     hosts, saved = set_up_process(alone=True), chosen_model(options)
-    corpus = read_new_task(saved, options.manifest, options.task, options.task_column)
+    corpus = read_new_task(
+        saved,
+        options.manifest,
+        options.task,
+        options.task_column,
+        genuine_label=options.genuine_label,
+        root=options.root,
+    )
     for remark in corpus.remarks:
         print(remark, file=sys.stderr)
     with progress_bar(hosts) as show:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cljax.data import tables
+from cljax.data import labels, tables
+from cljax.data.corpus import GENUINE, SPOOF
 from cljax.data.rami import mechanisms
 from cljax.data.rami.manifests import absolute_paths
 from cljax.data.rami.sources import asvspoof5, asvspoof2019
@@ -20,7 +21,7 @@ _ALIASES = {
     **dict.fromkeys(("file", "filename", "file_name", "filepath", "file_path"), "path"),
     **dict.fromkeys(("audio", "audio_path", "audio_file", "wav", "wav_path"), "path"),
     **dict.fromkeys(("class", "key"), "label"),
-    **dict.fromkeys(("subset", "partition"), "split"),
+    **dict.fromkeys(("set", "subset", "partition"), "split"),
     **dict.fromkeys(("speaker_id", "spk", "spk_id"), "speaker"),
     "utt_id": "id",
 }
@@ -57,21 +58,33 @@ class Listing(NamedTuple):
         return self.name.lower() in tables.SPLIT_WORDS and "split" not in self.rows
 
 
-def read_listings(path: Path, required: Sequence[str] = ()) -> list[Listing]:
+class Reading(NamedTuple):
+    """What a table cannot say itself. The fields are `manifest.read_manifest`'s arguments."""
+
+    genuine_label: labels.GenuineLabel = None
+    root: Path | str | None = None
+    task_column: str | None = None
+
+
+def read_listings(path: Path, reading: Reading, required: Sequence[str] = ()) -> list[Listing]:
     """Reads a table, one of ASVspoof's lists, or the corpora in a folder or directly inside it.
 
     Args:
         path: The file or folder.
+        reading: It applies to tables only.
         required: The columns that a table needs besides `path`.
     """
     path = path.expanduser()
     if not path.is_dir():
         whole = path.resolve()
-        return _read_asvspoof(whole.parents[:2], whole) or [_read_table(path, path.stem, required)]
+        listings = _read_asvspoof(whole.parents[:2], whole)
+        return listings or [_read_table(path, path.stem, reading, required)]
     for roots in ([path.resolve()], sorted(path.resolve().glob("[!._]*/"))):
         found = [root / name for name in _TABLES_IN_FOLDERS for root in roots]
         listings = _read_asvspoof(roots) + [
-            _read_table(file, file.parent.name, required) for file in found if _is_file(file)
+            _read_table(file, file.parent.name, reading, required)
+            for file in found
+            if _is_file(file)
         ]
         if listings:
             return listings
@@ -81,16 +94,20 @@ def read_listings(path: Path, required: Sequence[str] = ()) -> list[Listing]:
     )
 
 
-def _read_table(path: Path, name: str, required: Sequence[str]) -> Listing:
+def _read_table(path: Path, name: str, reading: Reading, required: Sequence[str]) -> Listing:
+    tasks = tables.canonical(reading.task_column or "")
+    aliases = {alias: column for alias, column in _ALIASES.items() if alias != tasks}
     optional = [column for column in _OPTIONAL if column not in required]
     rows = tables.read_table(
-        path, ("path", *required), optional, _ALIASES, allow_blanks=True, max_rows=MAX_ROWS
+        path, ("path", *required), optional, aliases, allow_blanks=True, max_rows=MAX_ROWS
     )
     if rows.empty:
         raise InputError(f"{path} has a header and no rows. List its utterances.")
     rows = rows.rename(columns=tables.canonical)
     rows = rows.loc[:, ~rows.columns.duplicated()]
-    folder = path.resolve().parent
+    if "label" in rows:
+        rows["label"] = labels.in_words(path, rows["label"], reading.genuine_label)
+    folder = _root(path, rows["path"].iloc[0], reading.root)
 
     def local(written: str) -> str:
         if "\\" in written and not os.path.lexists(folder / written):  # Written on Windows.
@@ -99,8 +116,23 @@ def _read_table(path: Path, name: str, required: Sequence[str]) -> Listing:
 
     written = rows["path"].map(local)
     ids = rows["id"].mask(rows["id"] == "", written) if "id" in rows else written
-    paths = absolute_paths(written.map(os.path.expanduser), path, None).mask(written == "", "")
+    paths = absolute_paths(written.map(os.path.expanduser), path, folder).mask(written == "", "")
     return Listing(path, name, rows.assign(id=ids, path=paths))
+
+
+def _root(table: Path, first_path: str, given: Path | str | None) -> Path:
+    """Where relative paths start."""
+    if given is not None:
+        if not (root := Path(given).expanduser()).is_dir():
+            raise InputError(f"The root {given} is not a folder. Give the one where paths start.")
+        return root.resolve()
+    folder = table.resolve().parent
+    if not _is_file(folder / first_path):
+        # MLAAD's tables lie beside their audio, and name it from the top of the corpus.
+        for above in folder.parents:
+            if (above / first_path).parent == folder and _is_file(above / first_path):
+                return above
+    return folder
 
 
 def _read_asvspoof(roots: Sequence[Path], only: Path | None = None) -> list[Listing]:
@@ -126,7 +158,8 @@ def _read_parts(source: Path, name: str, listed: list[Part], dataset: str | None
     parts = [part for part in listed if part.audio_folder.is_dir()] or listed
     rows = pd.concat([part.read() for part in parts])
     rows = rows.rename(columns={"name": "id", "audio_path": "path", "generator": "attack"})
-    rows = rows.drop(columns=["recording", "spare"], errors="ignore").astype({"label": str})
+    rows = rows.drop(columns=["recording", "spare"], errors="ignore")
+    rows["label"] = rows["label"].map({GENUINE: "genuine", SPOOF: "spoof"})
     if dataset:
         keys = mechanisms.generator_keys(rows.assign(dataset=dataset, generator=rows["attack"]))
         known = mechanisms.read_mechanisms(mechanisms.PACKAGED_TABLE)

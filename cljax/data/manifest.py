@@ -9,7 +9,8 @@ import pandas as pd
 
 from cljax.data import tables
 from cljax.data.corpus import GENUINE, SPOOF, Corpus, split_problems
-from cljax.data.listings import MAX_ROWS, Listing, read_listings
+from cljax.data.labels import GenuineLabel
+from cljax.data.listings import MAX_ROWS, Listing, Reading, read_listings
 from cljax.data.manifest_splits import fill_splits
 from cljax.data.task_names import task_key
 from cljax.errors import InputError, raise_problems
@@ -24,7 +25,12 @@ Manifests = Path | str | Sequence[Path | str]
 
 
 def read_manifest(
-    path: Manifests, *, task_column: str | None = None, default_task: str | None = None
+    path: Manifests,
+    *,
+    task_column: str | None = None,
+    default_task: str | None = None,
+    genuine_label: GenuineLabel = None,
+    root: Path | str | None = None,
 ) -> Corpus:
     """Reads a manifest and makes the splits that it lacks. No audio is opened.
 
@@ -37,21 +43,25 @@ def read_manifest(
         task_column: The column that names the tasks, if it is not `task`.
         default_task: The task of a lone manifest without that column; by default `1`. Among
             several, each such manifest is a task named after it.
+        genuine_label: Which digit means genuine, if the labels are 0 and 1.
+        root: The folder at which relative paths start; by default the manifest's own.
 
     Raises:
         InputError: Listing everything that is wrong with the table.
     """
-    corpus, problems = inspect_manifest(path, task_column=task_column, default_task=default_task)
+    corpus, problems = inspect_manifest(
+        path, Reading(genuine_label, root, task_column), default_task
+    )
     raise_problems(f"{corpus.source} cannot be used:", problems)
     return corpus
 
 
 def inspect_manifest(
-    path: Manifests, *, task_column: str | None = None, default_task: str | None = None
+    path: Manifests, reading: Reading, default_task: str | None = None
 ) -> tuple[Corpus, list[str]]:
     """`read_manifest`'s corpus and problems, for a caller that looks for more before it stops."""
     paths = [Path(path)] if isinstance(path, str | Path) else [Path(each) for each in path]
-    listings = [found for each in paths for found in read_listings(each, ("label",))]
+    listings = [found for each in paths for found in read_listings(each, reading, ("label",))]
     alone = len(listings) == 1
     parts, problems, remarks, damaged = [], [], list[str](), set[str]()
     for listing, name in zip(listings, _distinct_names(listings), strict=True):
@@ -62,7 +72,7 @@ def inspect_manifest(
                 f"{listing.source} looks like one split, and each manifest must hold whole tasks. "
                 "Merge the tables into one with a split column, or give ASVspoof's folder."
             )
-        rows, faults, tasks = _check_cells(listing, task_column, name)
+        rows, faults, tasks = _check_cells(listing, reading.task_column, name)
         damaged |= tasks
         problems += faults if alone else [f"{listing.source}, {fault}" for fault in faults]
         remarks += listing.remarks
@@ -98,10 +108,12 @@ def inspect_manifest(
     return Corpus(source, table, tuple(keys.values()), remarks=tuple(remarks)), problems
 
 
-def listed_files(path: Path | str) -> pd.DataFrame:
+def listed_files(
+    path: Path | str, *, genuine_label: GenuineLabel = None, root: Path | str | None = None
+) -> pd.DataFrame:
     """Each file of a manifest once: `id`, an absolute `path`, and `label` if all have one."""
     parts = []
-    for source, _, rows, *_ in read_listings(Path(path)):
+    for source, _, rows, *_ in read_listings(Path(path), Reading(genuine_label, root)):
         tables.refuse_cells(
             source, rows["path"], rows["path"] == "", "Fill it in or delete the row."
         )

@@ -1,6 +1,6 @@
 """Score files and their keys: tables with a header, or ASVspoof's headerless files."""
 
-from collections.abc import Callable
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,97 +8,232 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from cljax.data import tables
-from cljax.errors import InputError, raise_problems
+from cljax.data import labels, tables
+from cljax.data.corpus import GENUINE
+from cljax.errors import InputError
 
 _ALIASES = {
     **dict.fromkeys(("cm_score", "score_real"), "score"),
     **dict.fromkeys(("cm_label", "key"), "label"),
-    **dict.fromkeys(("filename", "utt_id", "file", "flac_file"), "id"),
+    **dict.fromkeys(("filename", "file_name", "utt_id", "file", "flac_file"), "id"),
+    "audio_path": "path",
 }
+_OPTIONAL = ("id", "path", "task", "phase", "decision")
+# ASVspoof 2021's keys hold three sets of trials, and its published figures are on the first.
+_PHASES = ("eval", "progress", "hidden")
+_AUDIO_SUFFIX = re.compile(r"\.(wav|flac|mp3|m4a|aac|ogg|opus|webm|aiff?|sph)$", re.IGNORECASE)
 _SAMPLED_ROWS = 1000
-_CellTests = dict[str, Callable[[str], bool]]
+_ONCE = "List each trial once."
 
 
 class Trials(NamedTuple):
-    """One score and one label (0 is genuine) per trial."""
+    """One score and one label (0 is genuine) per trial, and which trials were left out."""
 
     scores: Float[np.ndarray, " trial"]
     labels: Int[np.ndarray, " trial"]
+    remarks: tuple[str, ...] = ()
 
 
 def read_trials(
-    path: Path, key: Path | None = None, score_column: str = "score", label_column: str = "label"
+    path: Path,
+    key: Path | None = None,
+    score_column: str = "score",
+    label_column: str = "label",
+    *,
+    genuine_label: labels.GenuineLabel = None,
+    phase: str | None = None,
 ) -> Trials:
-    """Reads scores, with labels from the same file or from a key that lists the same trials.
+    """Reads scores, with labels from the same file or from a key, whose trials all need a score.
 
-    In a file without a header, the scores are the only column of numbers, the labels the only
-    column of words such as `bonafide` and `spoof`, and the trial ids the first column that
-    seldom repeats.
+    Args:
+        path: The scores.
+        key: The trials and their labels.
+        score_column: Its name or, in a file without a header, its number from 1.
+        label_column: Likewise.
+        genuine_label: Which digit means genuine, if the labels are 0 and 1.
+        phase: Which of the key's phases to take. By default `eval`, in ASVspoof 2021's keys.
     """
-    score_column, label_column = map(tables.canonical, (score_column, label_column))
-    score: _CellTests = {score_column: _is_number}
-    label: _CellTests = {label_column: _is_label_word}
+    score, label = {"score": score_column}, {"label": label_column}
+    source = key or path
     if key is None:
-        scored = keyed = _read(path, score | label)
+        # Beside scores, an unnamed column of 0 and 1 is as likely to hold decisions.
+        rows, remarks = _in_phase(path, _read(path, score | label, genuine_label), phase)
+        rows, left_out = _each_once(path, rows)
     else:
-        scored, keyed = _read(path, score, with_ids=True), _read(key, label, with_ids=True)
-        keyed = _align(path, scored["id"], key, keyed)
-    labels = tables.parse_labels(key or path, keyed[label_column])
-    if len(np.unique(labels)) < 2:
-        raise InputError(f"{key or path} needs both genuine and spoofed trials. Check its labels.")
-    return Trials(tables.parse_numbers(path, scored[score_column]), labels)
+        scored = _read(path, score, with_ids=True)
+        rows, remarks = _in_phase(key, _read(key, label, GENUINE, with_ids=True), phase)
+        rows, left_out = _with_scores(path, scored, key, rows)
+    codes = tables.parse_labels(source, labels.in_words(source, rows["label"], genuine_label))
+    cells = rows["score"].set_axis(rows.get("score_line", rows.index))
+    decided = ((rows["score"] != "") | ("decision" not in rows)).to_numpy()
+    if not decided.all():
+        genuine = (codes[~decided] == GENUINE).sum()
+        left_out.append(
+            f"Left out, having no score and no decision: {genuine:,} genuine and "
+            f"{(~decided).sum() - genuine:,} spoofed trials."
+        )
+    if len(np.unique(codes[decided])) < 2:
+        raise InputError(f"{source} needs both genuine and spoofed trials. Check its labels.")
+    return Trials(tables.parse_numbers(path, cells[decided]), codes[decided], (*remarks, *left_out))
 
 
-def _is_number(cell: str) -> bool:
-    return not np.isnan(tables.number_or_nan(cell.replace(",", ".")))
-
-
-def _is_label_word(cell: str) -> bool:
-    return tables.canonical(cell) in tables.LABEL_WORDS
-
-
-def _read(path: Path, columns: _CellTests, with_ids: bool = False) -> pd.DataFrame:
-    """The named columns, found by the header or else by what their cells look like."""
-    try:
-        return tables.read_table(path, ["id"] * with_ids + list(columns), aliases=_ALIASES)
-    except tables.NoHeaderError as error:
-        hint = "" if with_ids else " For labels in another file, pass --key."
-        no_header = InputError(f"{error} --score-column and --label-column set other names.{hint}")
+def _read(
+    path: Path,
+    columns: dict[str, str],
+    genuine_label: labels.GenuineLabel = None,
+    with_ids: bool = False,
+) -> pd.DataFrame:
+    """The columns under their usual names, found by the header or else by their cells."""
+    columns = {usual: tables.canonical(name) for usual, name in columns.items()}
+    hint = "" if with_ids else " For labels in another file, pass --key."
+    hint = f"--score-column and --label-column take other names, or a column's number.{hint}"
+    no_header = f"{path} does not show which column holds what. {hint}"
+    if not any(name.isdecimal() for name in columns.values()):
+        try:
+            return _read_by_header(path, columns, with_ids)
+        except tables.NoHeaderError as error:
+            no_header = f"{error} {hint}"
     try:
         table = tables.read_headerless(path)
     except InputError as error:
         raise InputError(f"{no_header} Read without a header: {error}") from error
-    found = {}
-    if with_ids:
-        # Speakers and attacks repeat. A few repeated ids must still be found, to be named.
-        varied = (name for name, cells in table.items() if cells.nunique() > 0.8 * len(cells))
-        found["id"] = table.pop(next(varied, table.columns[0]))
-    for name, looks_right in columns.items():
-        # ASVspoof 5 writes "bonafide" in the attack column too, so the best match decides.
-        sample = table.iloc[:: len(table) // _SAMPLED_ROWS + 1]
-        matches = sample.map(looks_right).sum()
-        best = matches.index[matches == matches.max()]
-        if len(best) != 1 or not looks_right(table[best[0]].iloc[0]):
-            raise no_header
-        found[name] = table.pop(best[0])
+
+    sample, found = table.iloc[:: len(table) // _SAMPLED_ROWS + 1], {}
+    for usual, name in sorted(columns.items(), key=lambda item: not item[1].isdecimal()):
+        if name.isdecimal():
+            fitting = [f"column {name}"] if f"column {name}" in table else []
+        elif usual == "score":
+            fitting = _score_columns(sample[table.columns], with_ids)
+        else:
+            fitting = _label_columns(sample[table.columns], genuine_label is not None)
+        if len(fitting) != 1:
+            raise InputError(no_header)
+        found[usual] = table.pop(fitting[0])
+    for name in table.columns:
+        if sample[name].isin(_PHASES).all():
+            found["phase"] = table.pop(name)
+    if name := _id_column(table, pd.DataFrame(found), with_ids):
+        found["id"] = table[name]
+    elif with_ids:
+        raise InputError(f"{path} has no column of trial ids. Add one, to match scores and labels.")
     return pd.DataFrame(found)
 
 
-def _align(path: Path, ids: pd.Series, key: Path, keyed: pd.DataFrame) -> pd.DataFrame:
-    """The key's rows in the order of the scores. A dropped trial would bias every metric."""
-    for source, cells in ((path, ids), (key, keyed["id"])):
-        tables.refuse_cells(source, cells, cells.duplicated(), "List each trial once.")
-    rows = pd.Index(keyed["id"]).get_indexer(ids)
-    unscored = np.ones(len(keyed), bool)
-    unscored[rows[rows >= 0]] = False
-    lacking = {"label": ids[rows < 0], "score": keyed["id"][unscored]}
-    raise_problems(
-        f"{path} and {key} must list the same trials, under the same ids.",
-        [
-            f"{len(trials):,} without a {what}, such as {trials.iloc[0]!r}"
-            for what, trials in lacking.items()
-            if len(trials)
-        ],
+def _read_by_header(path: Path, columns: dict[str, str], with_ids: bool) -> pd.DataFrame:
+    optional = [name for name in _OPTIONAL if name not in columns.values()]
+    table = tables.read_table(path, list(columns.values()), optional, _ALIASES, allow_blanks=True)
+    rows = table.filter(optional).assign(**{usual: table[name] for usual, name in columns.items()})
+    if "decision" in rows and not labels.has_fixed_meaning(path):
+        rows = rows.drop(columns="decision")  # Only cljax's own empty scores are meant.
+    if "id" not in rows and "path" in rows:
+        rows["id"] = rows["path"]
+    if with_ids and "id" not in rows:
+        raise InputError(f"{path} has no 'id' column. Add one, to match scores and labels.")
+    return rows
+
+
+def _score_columns(sample: pd.DataFrame, with_ids: bool) -> list[str]:
+    """The columns of numbers, less those that look like ids, counts or decisions."""
+    numbers = sample.map(lambda cell: tables.number_or_nan(cell.replace(",", ".")))
+    counts = numbers.count()
+    numbers = numbers.loc[:, (counts == counts.max()) & numbers.iloc[0].notna()]
+    for likelier in (
+        (numbers % 1 > 0).any(),
+        ~numbers.isin([0, 1]).all(),
+        sample.map(lambda cell: "." in cell).any(),
+        pd.Series(not with_ids or name != "column 1" for name in sample).set_axis(sample.columns),
+    ):
+        if likelier[numbers.columns].any():
+            numbers = numbers.loc[:, likelier[numbers.columns]]
+    return list(numbers.columns)
+
+
+def _label_columns(sample: pd.DataFrame, allow_digits: bool) -> list[str]:
+    # ASVspoof writes "bonafide" in the attack column too, so the best match decides.
+    words = sample.map(lambda cell: tables.canonical(cell) in tables.LABEL_WORDS)
+    if words.any(axis=None) or not allow_digits:
+        return list(sample.columns[(words.sum() == words.sum().max()) & words.iloc[0]])
+    return list(sample.columns[sample.map(labels.is_digit).all()])
+
+
+def _id_column(others: pd.DataFrame, found: pd.DataFrame, needed: bool) -> str | None:
+    """The most varied column. Speakers and attacks repeat more, and have shorter names."""
+    if others.empty:
+        return None
+    name = max(others, key=lambda name: (others[name].nunique(), len(others[name].iloc[0])))
+    ids = others[name]
+    if needed:
+        return str(name)
+    # Two lists run together name each trial twice, and must still be found out.
+    varied = 2 * ids.nunique() >= len(found.assign(id=ids).drop_duplicates())
+    plain = tables.is_among(ids[ids.duplicated()], tables.NOTHING | set(tables.LABEL_WORDS))
+    return str(name) if varied and not plain.any() and not ids.map(labels.is_digit).all() else None
+
+
+def _in_phase(path: Path, rows: pd.DataFrame, phase: str | None) -> tuple[pd.DataFrame, list[str]]:
+    phases = rows["phase"].str.lower() if "phase" in rows else pd.Series([], dtype=str)
+    found = sorted(phases.unique())
+    if phase is None and not (len(found) > 1 and set(found) <= set(_PHASES)):
+        return rows, []
+    phase = (phase or _PHASES[0]).lower()
+    if phase not in found:
+        remedy = f"Give --phase one of {', '.join(found)}." if found else "Leave --phase out."
+        raise InputError(f"{path} has no trials of the phase {phase!r}. {remedy}")
+    others = ", ".join(name for name in found if name != phase)
+    remarks = [f"These are the trials of the {phase} phase, without {others}."]
+    return rows[phases == phase], remarks * bool(others)
+
+
+def _each_once(path: Path, rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Refuses a repeated trial, unless it is there because several tasks share it."""
+    if "id" not in rows:
+        return rows, []
+    trial = list(rows.filter(["id", "path"]))
+    again = rows.filter([*trial, "task"]).duplicated() & (rows["id"] != "")
+    tables.refuse_cells(path, rows["id"], again, _ONCE)
+    # Elsewhere, each task may number its own trials.
+    same = trial if labels.has_fixed_meaning(path) else [*trial, "score", "label"]
+    shared = rows.duplicated(same) & (rows["id"] != "")
+    remarks = [f"Trials that tasks share count once, which leaves out {shared.sum():,} rows."]
+    return rows[~shared], remarks * bool(shared.any())
+
+
+def _with_scores(
+    path: Path, scored: pd.DataFrame, key: Path, keyed: pd.DataFrame
+) -> tuple[pd.DataFrame, list[str]]:
+    """The key's rows with their scores. A dropped trial would bias every metric."""
+    tables.refuse_cells(key, keyed["id"], keyed["id"].duplicated(), _ONCE)
+    scored, _ = _each_once(path, scored.assign(label=""))
+    attempts = []
+    for column, loosely in (("id", False), ("id", True), ("path", True)):
+        if column not in scored:
+            continue
+        pair = scored[column], keyed["id"]
+        names, wanted = _comparable(*pair) if loosely else pair
+        if not (names.is_unique and wanted.is_unique):
+            continue
+        places = pd.Index(names).get_indexer(wanted)
+        if (places >= 0).all():
+            chosen = scored.iloc[places].filter(["score", "decision"])
+            chosen = chosen.assign(score_line=chosen.index).set_axis(keyed.index)
+            extra = len(scored) - len(keyed)
+            remarks = [f"{extra:,} more trials were scored, and are left out."] * bool(extra)
+            return chosen.assign(label=keyed["label"]), remarks
+        attempts.append(keyed["id"][places < 0])
+    tables.refuse_cells(path, scored["id"], scored["id"].duplicated(), _ONCE)
+    unscored = min(attempts, key=len)
+    raise InputError(
+        f"{key} has {len(unscored):,} without a score, such as {unscored.iloc[0]!r}, among its "
+        f"{len(keyed):,} trials. Score them all, under the same ids: {path} starts with "
+        f"{scored['id'].head(1).tolist()}."
     )
-    return keyed.iloc[rows]
+
+
+def _comparable(*ids: pd.Series) -> list[pd.Series]:
+    """Ids without an audio suffix, and without the leading folders that only one list has."""
+    parts = [
+        [_AUDIO_SUFFIX.sub("", name).replace("\\", "/").removeprefix("./").split("/") for name in x]
+        for x in ids
+    ]
+    depth = min(max(map(len, each), default=1) for each in parts)
+    return [pd.Series(["/".join(name[-depth:]) for name in each]) for each in parts]

@@ -25,8 +25,9 @@ MAX_TITLE_LINES = 50
 LABEL_WORDS = {
     **dict.fromkeys(("bonafide", "bona_fide", "genuine", "real"), GENUINE),
     **dict.fromkeys(("spoof", "spoofed", "fake", "replay", "replayed"), SPOOF),
+    **dict.fromkeys(("deepfake", "deep_fake", "synthetic"), SPOOF),
 }
-LABEL_REMEDY = "Use 0, bonafide, genuine or real for genuine speech, and 1, spoof, fake or replay."
+LABEL_REMEDY = "Use bonafide, genuine or real for genuine speech, and spoof, fake or replay."
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("dev", "development", "val", "valid", "validation"), "dev"),
@@ -120,7 +121,10 @@ def is_among(cells: pd.Series, words: set[str]) -> pd.Series:
 
 
 def parse_labels(path: Path, cells: pd.Series) -> np.ndarray:
-    """0 for genuine and 1 for spoof, from those digits or `LABEL_WORDS` in any case."""
+    """0 for genuine and 1 for spoof, from those digits or `LABEL_WORDS` in any case.
+
+    Digits have this meaning only in a format that fixes it. A user's go through `labels.in_words`.
+    """
     labels = label_codes(cells)
     refuse_cells(path, cells, labels < 0, LABEL_REMEDY)
     return labels

@@ -3,9 +3,12 @@
 import dataclasses
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Literal
 
 from cljax.data.audio import Preprocessing
+from cljax.data.labels import GenuineLabel
+from cljax.data.listings import Reading
 from cljax.data.manifest import Manifests, inspect_manifest
 from cljax.data.rami import task_titles
 from cljax.data.survey import MAX_CHANNELS, shortcut_remarks, survey_audio
@@ -67,6 +70,8 @@ def load_own(
     manifest: Manifests,
     *,
     task_column: str | None = None,
+    genuine_label: GenuineLabel = None,
+    root: Path | str | None = None,
     model: Model | None = None,
     methods: str = "",
     scale: Literal["small", "paper"] = "small",
@@ -81,7 +86,7 @@ def load_own(
     """Checks a manifest and its audio's headers, and sets up a model for them.
 
     Args:
-        manifest: As for `cljax.data.manifest.read_manifest`, and so is `task_column`.
+        manifest: As for `cljax.data.manifest.read_manifest`, like the next three.
         model: By default the one that `microphones`, `backbone`, `layers` or `methods` needs.
             Failing that, `malrad` if every recording has several channels, and else `aasist`.
         methods: The list that will be trained. It only guides the choice of model.
@@ -106,7 +111,7 @@ def load_own(
     needs |= _needs_of_methods(methods)
     _check_settings(needs, seconds, microphones)
 
-    corpus, problems = inspect_manifest(manifest, task_column=task_column)
+    corpus, problems = inspect_manifest(manifest, Reading(genuine_label, root, task_column))
     headers, faults = survey_audio(corpus.table)
     raise_problems(f"{corpus.source} cannot be used:", problems + faults)
     corpus = dataclasses.replace(corpus, remarks=corpus.remarks + shortcut_remarks(headers))

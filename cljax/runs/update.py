@@ -12,6 +12,8 @@ import pandas as pd
 
 from cljax.data.cache import Progress, digest
 from cljax.data.corpus import Corpus
+from cljax.data.labels import GenuineLabel
+from cljax.data.listings import Reading
 from cljax.data.manifest import inspect_manifest
 from cljax.data.survey import channel_remarks, shortcut_remarks, survey_audio
 from cljax.data.task_names import task_key
@@ -41,7 +43,13 @@ _INHERITED = ("benchmark", "recipe", "selection", "settings", "pool", "backbone_
 
 
 def read_new_task(
-    saved: Saved, manifest: Path | str, task: str | None = None, task_column: str | None = None
+    saved: Saved,
+    manifest: Path | str,
+    task: str | None = None,
+    task_column: str | None = None,
+    *,
+    genuine_label: GenuineLabel = None,
+    root: Path | str | None = None,
 ) -> Corpus:
     """A manifest's one new task, and the test sets of learned tasks that are still on disk.
 
@@ -51,11 +59,13 @@ def read_new_task(
         task: Which to take if several are new, or the name to give it if the manifest has no
             task column. By default that name is the next number.
         task_column: The column that names the tasks, if it is not `task`.
+        genuine_label: Which digit means genuine, if the labels are 0 and 1.
+        root: The folder at which relative paths start; by default the manifest's own.
     """
     learned = saved.course.ordering
     numbers = map(str, itertools.count(len(learned) + 1))
     name = task or next(number for number in numbers if number not in learned)
-    corpus, problems = inspect_manifest(manifest, task_column=task_column, default_task=name)
+    corpus, problems = inspect_manifest(manifest, Reading(genuine_label, root, task_column), name)
     table = corpus.table
     titles = dict(table[["task", "task_title"]].drop_duplicates().to_numpy())
     only_tested = tuple(f"task {titles[k]!r} has no training rows" for k in learned if k in titles)

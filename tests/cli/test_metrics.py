@@ -49,13 +49,12 @@ def test_every_layout_gives_the_same_metrics(metrics_of, scores, key):
     ("scores", "key", "cause"),
     [
         (SCORE_FILE, None, "--key"),
-        (SCORE_FILE + "z 1\n", KEY_2019, "1 without a label, such as 'z'"),
         (SCORE_FILE.replace("f -1.0\n", ""), KEY_2019, "1 without a score, such as 'f'"),
         (SCORE_FILE + "a 3.0\n", KEY_2019, "line 7: id is 'a'"),
         (SCORE_FILE + "a 7.5\n", KEY_2019, "line 7: id is 'a'"),
         (SCORE_FILE.replace("0.5", "nan"), KEY_2019, "line 4: score is 'nan'"),
         ("a 0.5 0.1 spoof\nb 0.2 0.3 bonafide\n", None, "no 'score' or 'label' column"),
-        ("score,label\n1,0\n2,0\n", None, "both genuine and spoofed"),
+        ("score,label\n1,real\n2,real\n", None, "both genuine and spoofed"),
     ],
 )
 def test_faulty_score_files_are_refused(metrics_of, scores, key, cause):
@@ -79,7 +78,11 @@ def test_reversed_scores_get_a_hint(tmp_path, capsys):
             {"negate": True},
             (2.177987, 0.051856, 0.079201, 0.503788),
         ),
-        ("asvspoof5_eval_50k.tsv", {"label_column": "y_task"}, (15.164369, 0.367373, 1, 1.003258)),
+        (
+            "asvspoof5_eval_50k.tsv",
+            {"label_column": "y_task", "genuine_label": 0},
+            (15.164369, 0.367373, 1, 1.003258),
+        ),
     ],
 )
 def test_real_score_files_give_the_reference_values(

@@ -102,7 +102,9 @@ def test_without_speakers_or_tasks_a_fake_stays_with_its_source(tmp_path):
 
 
 def test_files_of_one_name_are_still_split(tmp_path):
-    rows = pd.DataFrame({"path": [f"{n}/audio.wav" for n in range(8)], "label": [0, 1] * 4})
+    rows = pd.DataFrame(
+        {"path": [f"{n}/audio.wav" for n in range(8)], "label": ["real", "fake"] * 4}
+    )
     assert len(read(tmp_path, rows).table.value_counts(["split", "label"])) == 6
 
 

@@ -206,7 +206,7 @@ def test_cljax_metrics_reads_every_format(format, home, score, tmp_path):
     assert score(home / "test.csv", "--format", format, "--out", tmp_path / "out.txt").out == ""
     trials = read_trials(tmp_path / "out.txt", None if format == "csv" else home / "test.csv")
     stored = load_run(home / "run").scores("ewc(strength=10)", "2-1")
-    np.testing.assert_array_equal(trials, [stored.score, stored.label])
+    np.testing.assert_array_equal(trials[:2], [stored.score, stored.label])
 
 
 def test_no_input_is_overwritten_and_no_id_is_mangled(home, score, tmp_path):

@@ -35,7 +35,7 @@ def write_recordings(path):
     lines = ["path,label,task"]
     for take in range(60):
         write_clip(f"{take}.wav", take)
-        lines.append(f"{take}.wav,{take % 2},{('office', 'car')[take // 30]}")
+        lines.append(f"{take}.wav,{('genuine', 'spoof')[take % 2]},{('office', 'car')[take // 30]}")
     path.write_text("\n".join(lines))
 
 

@@ -1,0 +1,56 @@
+"""What a table's labels mean. Words say it themselves; 0 and 1 mean either, by who wrote them."""
+
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+
+from cljax.data import tables
+from cljax.data.corpus import GENUINE
+from cljax.errors import InputError
+
+GenuineLabel = Literal[0, 1] | None
+
+_DIGITS = {"0": 0, "0.0": 0, "1": 1, "1.0": 1}
+# Programs write these headers, and 0 for genuine: `cljax score`, a run, and RAMI's authors.
+_FIXED_HEADERS = (
+    {b"id", b"score", b"decision", b"windows"},
+    {b"utt_id", b"audio_path", b"task_id"},
+    {b"utt_id", b"score_real", b"native_task"},
+)
+_RUN_HEADER = [b"id", b"task", b"label", b"score"]
+_HEADER_BYTES = 4096
+
+
+def is_digit(cell: str) -> bool:
+    """Whether a cell is 0 or 1."""
+    return cell in _DIGITS
+
+
+def in_words(path: Path, cells: pd.Series, genuine_label: GenuineLabel) -> pd.Series:
+    """A table's labels, with `genuine` and `spoof` in place of 0 and 1.
+
+    Raises:
+        InputError: There are digits, and neither `genuine_label` nor the file says which is which.
+    """
+    if genuine_label not in (None, 0, 1):
+        raise InputError(f"The genuine label must be 0 or 1, not {genuine_label!r}.")
+    digits = cells.isin(_DIGITS)
+    if not digits.any():
+        return cells
+    genuine = GENUINE if has_fixed_meaning(path) else genuine_label
+    if genuine is None:
+        remedy = (
+            "Some corpora write 0 for genuine speech, and others 1. Say which with "
+            "--genuine-label 0 or --genuine-label 1, or write genuine and spoof."
+        )
+        tables.refuse_cells(path, cells, digits, remedy)
+    words = {cell: "genuine" if digit == genuine else "spoof" for cell, digit in _DIGITS.items()}
+    return cells.replace(words)
+
+
+def has_fixed_meaning(path: Path) -> bool:
+    """Whether a table is one of cljax's score files or of RAMI's lists, where 0 is genuine."""
+    with path.open("rb") as file:
+        names = file.readline(_HEADER_BYTES).removeprefix(b"\xef\xbb\xbf").strip().split(b",")
+    return names[:4] == _RUN_HEADER or any(header <= set(names) for header in _FIXED_HEADERS)
