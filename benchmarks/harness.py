@@ -200,13 +200,20 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def parse_options(description: str, names: Sequence[str]) -> argparse.Namespace:
-    """Reads `--json`, `--quick`, `--plot` and `--only`, which becomes a list of sections."""
+def parse_options(
+    description: str, names: Sequence[str], own: Mapping[str, Mapping[str, Any]] | None = None
+) -> argparse.Namespace:
+    """Reads `--json`, `--quick` and `--only`, which becomes a list of sections.
+
+    Args:
+        own: The script's other flags, each with the keywords of `add_argument`.
+    """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--json", action="store_true", help="print JSON; the tables go to stderr")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
-    parser.add_argument("--plot", type=Path, help="where to draw throughput against lanes")
     parser.add_argument("--only", default=",".join(names), help="sections (default: %(default)s)")
+    for flag, keywords in (own or {}).items():
+        parser.add_argument(flag, **keywords)
     options = parser.parse_args()
     options.only = options.only.replace(" ", "").lower().split(",")
     if unknown := [name for name in options.only if name not in names]:

@@ -19,7 +19,8 @@ def main() -> None:
     # Worker processes import this file, and should hold no more than they use.
     from benchmarks import harness
 
-    options = harness.parse_options(__doc__, STEP_SECTIONS + SWEEP_SECTIONS)
+    plot = {"--plot": {"type": Path, "help": "where to draw throughput against lanes"}}
+    options = harness.parse_options(__doc__, STEP_SECTIONS + SWEEP_SECTIONS, plot)
 
     from benchmarks.remasc_steps import Steps
     from benchmarks.remasc_sweeps import Sweeps

@@ -1,4 +1,4 @@
-"""The PyTorch contenders on M-ALRAD, as jobs on the same sizes as a `Workload`'s."""
+"""The PyTorch contenders, as jobs on the same sizes as a `Workload`'s."""
 
 import dataclasses
 import functools
@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.baselines.learner import Learner, Tuning, as_cuda_graph
+from benchmarks.baselines.learner import Learner, Tuning, as_cuda_graph, head_step
 from benchmarks.harness import EAGER, Worker
 from cljax.runs.throughput import MICROPHONES, Job, Workload
 
 RETAINING = "torch eager, retaining allocator"
 CHANNELS_LAST = "torch channels-last"
+GRAPH_SCORING_BATCH = 64
 
 
 def torch_device() -> str:
@@ -47,10 +48,10 @@ class TorchWork:
 
     @property
     def _repeats(self) -> int:
-        return 1 if self.quick else 2 if self.device == "cpu" else 50
+        return 1 if self.quick else 2 if self.device == "cpu" else 20
 
-    def _batch(self) -> tuple[Tensor, Tensor]:
-        size = self.workload.batch_size
+    def _batch(self, size: int | None = None) -> tuple[Tensor, Tensor]:
+        size = size or self.workload.batch_size
         noise = torch.rand(size, MICROPHONES, self.workload.scale.samples, device=self.device)
         return noise * 2 - 1, torch.arange(size, device=self.device) % 2
 
@@ -61,32 +62,52 @@ class TorchWork:
         learner.start_task(1, torch.ones(2))
         return learner
 
-    def _job(self, call: Callable[[], object], tuning: Tuning, repeats: int, units: int) -> Job:
-        ready = functools.cache(lambda: as_cuda_graph(call) if tuning.cuda_graph else call)
+    def _job(
+        self, make: Callable[[], Callable[[], object]], tuning: Tuning, repeats: int, units: int
+    ) -> Job:
+        """`make` gives one model's call."""
+        calls = [make() for _ in range(tuning.models)]
+        ready = functools.cache(
+            lambda: [*map(as_cuda_graph, calls)] if tuning.cuda_graph else calls
+        )
 
         def run(count: int) -> None:
-            for _ in range(count):
-                ready()()
+            for call in ready() * count:
+                call()
             if self.device == "cuda":
                 torch.cuda.synchronize()
 
-        return Job(lambda: run(repeats), repeats * units, lambda: run(1))
+        return Job(lambda: run(repeats), repeats * units * tuning.models, lambda: run(1))
 
     def training(self, method: str, tuning: Tuning) -> Job:
-        """A unit is one step."""
-        step = functools.partial(self._learner(method, tuning).step, *self._batch())
-        return self._job(step, tuning, self._repeats, 1)
+        """A unit is one step of one model."""
+
+        def make() -> Callable[[], None]:
+            return functools.partial(self._learner(method, tuning).step, *self._batch())
+
+        return self._job(make, tuning, self._repeats, 1)
 
     def scoring(self, method: str, tuning: Tuning) -> Job:
-        """A unit is one utterance."""
-        score = functools.partial(self._learner(method, tuning).logits, self._batch()[0])
-        return self._job(score, tuning, 2 * self._repeats, self.workload.batch_size)
+        """A unit is one utterance. Graphs take larger batches, which changes no score."""
+        size = GRAPH_SCORING_BATCH if tuning.cuda_graph else self.workload.batch_size
+
+        def make() -> Callable[[], Tensor]:
+            return functools.partial(self._learner(method, tuning).logits, self._batch(size)[0])
+
+        return self._job(make, tuning, 2 * self._repeats, size)
+
+    def head(self, shape: tuple[int, int, int], tuning: Tuning) -> Job:
+        """The AASIST head on features of some shape. A unit is one step."""
+        dtype = torch.bfloat16 if tuning.bfloat16 else torch.float32
+        features = torch.randn(shape, dtype=dtype, device=self.device)
+        labels = torch.arange(len(features), device=self.device) % 2
+        return self._job(lambda: head_step(features, labels, tuning), tuning, self._repeats, 1)
 
     def noting(self, method: str, tuning: Tuning) -> Job:
         """A unit is one batch."""
         learner, batch = Learner(method, tuning, self.device), self._batch()
         whole = functools.partial(learner.finish_task, [batch] * self.workload.batches)
-        job = self._job(whole, tuning, 1, self.workload.batches)
+        job = self._job(lambda: whole, tuning, 1, self.workload.batches)
         return job._replace(warm_up=lambda: learner.finish_task([batch]))
 
     def variants(self) -> dict[str, Tuning]:

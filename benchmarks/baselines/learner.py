@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.baselines.malrad import MAlrad, stft
+from benchmarks.baselines.aasist import Aasist
+from benchmarks.baselines.malrad import MAlrad, autocast, stft
 
 EWC_STRENGTH = 5000.0
 GPM_SHARE = 0.97
@@ -23,11 +24,25 @@ class Tuning:
         channels_last: That layout, with fused Adam.
         compiled: `torch.compile` of the convolutional part.
         cuda_graph: Replay the whole step as one CUDA graph.
+        bfloat16: Autocast, and GPM's bases in that type.
+        models: How many are at work together. As CUDA graphs, they run on parallel streams.
     """
 
     channels_last: bool = False
     compiled: bool = False
     cuda_graph: bool = False
+    bfloat16: bool = False
+    models: int = 1
+
+    def adam(self, model: nn.Module, weight_decay: float) -> torch.optim.Adam:
+        """The authors' optimiser."""
+        return torch.optim.Adam(
+            model.parameters(),
+            lr=1e-4,
+            weight_decay=weight_decay,
+            fused=self.channels_last or None,
+            capturable=self.cuda_graph,
+        )
 
 
 def leading_directions(gradients: Tensor, share: float = GPM_SHARE) -> Tensor:
@@ -41,7 +56,7 @@ class Learner:
 
     def __init__(self, method: str, tuning: Tuning = Tuning(), device: str = "cpu") -> None:
         self.method, self.tuning, self.device = method, tuning, device
-        self.model = MAlrad(channels_last=tuning.channels_last).to(device)
+        self.model = MAlrad(channels_last=tuning.channels_last, bfloat16=tuning.bfloat16).to(device)
         if tuning.compiled:
             self.model.convolve = torch.compile(self.model.convolve, dynamic=False)
         self.untrained_beamformer = copy.deepcopy(self.model.bm_weights)
@@ -56,13 +71,7 @@ class Learner:
             self.beamformers.append(self.model.bm_weights)
             self.model.bm_weights = copy.deepcopy(self.untrained_beamformer)
         self.class_weights = class_weights.to(self.device)
-        self.optimiser = torch.optim.Adam(
-            self.model.parameters(),
-            lr=1e-4,
-            weight_decay=1e-4,
-            fused=self.tuning.channels_last or None,
-            capturable=self.tuning.cuda_graph,
-        )
+        self.optimiser = self.tuning.adam(self.model, weight_decay=1e-4)
 
     def step(self, waveforms: Tensor, labels: Tensor) -> None:
         """One optimiser step. The clipped gradients stay in the parameters."""
@@ -75,7 +84,7 @@ class Learner:
             loss = loss + EWC_STRENGTH / 2 * sum((f * (p - a) ** 2).sum() for f, p, a in terms)
         loss.backward()
         for parameter, basis in zip(parameters, self.bases, strict=False):
-            gradient = parameter.grad.reshape(-1)
+            gradient = parameter.grad.reshape(-1).to(basis.dtype)
             parameter.grad -= (basis @ (basis.T @ gradient)).view(parameter.shape)
         nn.utils.clip_grad_norm_(parameters, 1.0)
         self.optimiser.step()
@@ -112,21 +121,49 @@ class Learner:
             self.anchor = [parameter.clone() for parameter in parameters]
             self.fisher = [torch.rand_like(parameter) for parameter in parameters]
         if self.method == "gpm":
+            dtype = torch.bfloat16 if self.tuning.bfloat16 else torch.float32
             self.bases = [
-                torch.empty(size, min(size, gpm_rank), device=self.device).normal_(0, size**-0.5)
+                torch.randn(size, min(size, gpm_rank), dtype=dtype, device=self.device) / size**0.5
                 for size in map(torch.numel, parameters)
             ]
 
 
+def head_step(features: Tensor, labels: Tensor, tuning: Tuning) -> Callable[[], None]:
+    """A function that trains a new AASIST head on one batch."""
+    head = Aasist(features.shape[2]).to(features.device)
+    if tuning.channels_last:
+        head.to(memory_format=torch.channels_last)
+        for (block,) in head.encoder:
+            block.bn1 = None  # Its result is discarded.
+    optimiser = tuning.adam(head, weight_decay=5e-4)
+    forward = torch.compile(head, dynamic=False) if tuning.compiled else head
+
+    def step() -> None:
+        optimiser.zero_grad()
+        with autocast(features, tuning.bfloat16):
+            logits = forward(features)
+        functional.cross_entropy(logits.float(), labels).backward()
+        optimiser.step()
+
+    return step
+
+
 def as_cuda_graph(call: Callable[[], object]) -> Callable[[], None]:
-    """Captures a call whose tensors stay in place, after the warm-up that capturing needs."""
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
+    """Captures a call whose tensors stay in place. Each graph replays on a stream of its own.
+
+    It is captured on that stream too: cuBLAS has one workspace for each stream, which graphs that
+    run at the same time must not share.
+    """
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
         for _ in range(3):
             call()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, stream=stream):
         call()
-    return graph.replay
+
+    def replay() -> None:
+        with torch.cuda.stream(stream):
+            graph.replay()
+
+    return replay

@@ -7,6 +7,11 @@ from torch.nn import functional
 POOLS = (8, 8, 4)
 
 
+def autocast(x: Tensor, enabled: bool) -> torch.autocast:
+    """bfloat16 on a tensor's device, without the cache of casts that CUDA graphs forbid."""
+    return torch.autocast(x.device.type, torch.bfloat16, enabled, cache_enabled=False)
+
+
 class Beamformer(nn.Module):
     def __init__(self, microphones: int) -> None:
         super().__init__()
@@ -21,8 +26,11 @@ class Beamformer(nn.Module):
 class MAlrad(nn.Module):
     """`forward` starts from the STFT, so that `torch.compile` meets no complex number."""
 
-    def __init__(self, microphones: int = 4, channels_last: bool = False) -> None:
+    def __init__(
+        self, microphones: int = 4, channels_last: bool = False, bfloat16: bool = False
+    ) -> None:
         super().__init__()
+        self.bfloat16 = bfloat16
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         self.bm_weights = Beamformer(microphones)
         self.heatmap = nn.Sequential(
@@ -67,14 +75,16 @@ class MAlrad(nn.Module):
         return frames, orthogonality, weights.abs().sum()
 
     def forward(self, spectra: Tensor, regularised: bool = True) -> tuple[Tensor, Tensor, Tensor]:
-        frames, orthogonality, sparsity = self.convolve(spectra, regularised)
-        frames = self.gru2(self.gru1(frames)[0])[0]
+        with autocast(spectra, self.bfloat16):
+            frames, orthogonality, sparsity = self.convolve(spectra, regularised)
+        # The GRUs are small, and casting their weights would cost more than it saves.
+        frames = self.gru2(self.gru1(frames.to(spectra.dtype))[0])[0]
         return self.fc(frames[:, -1]), 1e-6 * orthogonality, 1e-6 * sparsity
 
 
 def stft(waveforms: Tensor) -> Tensor:
     """Maps [batch, microphone, sample] to interleaved real and imaginary channels."""
-    window = torch.hann_window(1024, device=waveforms.device)
+    window = torch.hann_window(1024, dtype=waveforms.dtype, device=waveforms.device)
     spectra = torch.stft(waveforms.flatten(0, 1), 1024, 512, window=window, return_complex=True)
     parts = torch.view_as_real(spectra).permute(0, 3, 1, 2)
     return parts.reshape(len(waveforms), -1, *parts.shape[2:])

@@ -1,0 +1,99 @@
+"""The deepfake model's work on noise, in cljax."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from cljax.models.backbones import Backbone, cast_weights
+from cljax.models.compute import Compute
+from cljax.models.speech import HEAD_ONLY
+from cljax.runs import rami
+from cljax.runs.features import BlankFeatures, Caching, frozen_program
+from cljax.runs.throughput import Job
+from cljax.train.devices import Hardware
+from cljax.train.feed import Feed
+from cljax.train.methods import parse_methods
+from cljax.train.passes import LiveTask
+from cljax.train.problem import Split
+from cljax.train.step import Lane, begin
+from cljax.train.task import Runner
+
+
+@dataclasses.dataclass(frozen=True)
+class Ours:
+    """Jobs that go through the same calls as a sweep. A unit is one utterance."""
+
+    backbone: Backbone
+    scale: rami.Scale
+    batch_size: int
+    precision: Any = "float32"
+    steps: int = 2
+
+    @functools.cached_property
+    def runner(self) -> Runner:
+        weights = cast_weights(self.backbone.weights, self.precision)
+        backbone = dataclasses.replace(self.backbone, weights=weights)
+        network = rami.speech_network(backbone, self.scale.sizes, Compute(self.precision))
+        layout = Hardware(split_batches=False).layout(1, self.batch_size)
+        return Runner(layout, jax.device_put(network, layout.everywhere))
+
+    def _feed(self, names: tuple[str, ...], steps: int) -> Feed:
+        rng, rows = np.random.default_rng(0), steps * self.batch_size
+        shapes = BlankFeatures(self.backbone.config, self.scale.preprocessing, Caching()).row(names)
+        noise = {n: rng.normal(size=(rows, *x.shape)).astype(x.dtype) for n, x in shapes.items()}
+        split = Split(
+            np.arange(rows, dtype=np.int32) % 2, lambda at: {n: x[at] for n, x in noise.items()}
+        )
+        return Feed(split, self.steps * self.batch_size)
+
+    def _second_task(self, name: str) -> Lane:
+        training = dataclasses.replace(self.scale.training, batch_size=self.batch_size)
+        (method,) = parse_methods(name, "rami", training, rami.METHODS)
+        strategy, network = method.strategy, self.runner.network
+        state = network.initialise(
+            0, jax.tree.map(lambda x: x[0], self._feed((), 1).split.read(np.arange(1)))
+        )
+        feed = self._feed(strategy.inputs, self.steps)
+        first, second = (
+            LiveTask(str(i), i, 0, strategy, training, network, feed, state) for i in (0, 1)
+        )
+        state = strategy.start_task(state, first)
+        state = strategy.finish_task(
+            state._replace(notes=strategy.recall([], first.shared(state))), first
+        )
+        note, state = strategy.note(state, first), strategy.start_task(state, second)
+        return second.lane(state._replace(notes=strategy.recall([note], second.shared(state))))
+
+    def training(self, method: str) -> Job:
+        """Steps of a method's second task, late enough for every part of it to be at work."""
+        lane, layout = self._second_task(method), self.runner.layout
+        stacked, progress = layout.stack([lane]), layout.stack([jax.jit(begin)(lane)[0]])
+
+        def epoch(steps: int) -> Callable[[], Any]:
+            feed, last = self._feed(lane.strategy.inputs, steps), lane.training.epochs - 1
+            return lambda: jax.block_until_ready(
+                self.runner.train_epoch([lane], stacked, progress, feed, last)
+            )
+
+        return Job(epoch(self.steps), self.steps * self.batch_size, epoch(1))
+
+    def scoring(self) -> Job:
+        """The head's inference."""
+        lane, feed = self._second_task("sequential"), self._feed((), self.steps)
+        run = functools.partial(
+            self.runner.evaluate, [lane.strategy], [lane.start], feed, self.batch_size
+        )
+        return Job(run, self.steps * self.batch_size)
+
+    def caching(self, clips: int) -> Job:
+        """The backbone's output, from waveforms."""
+        noise = np.random.default_rng(0).standard_normal((clips, self.scale.samples), np.float32)
+        program, weights = (
+            frozen_program(self.backbone.config, HEAD_ONLY),
+            self.runner.network.constants["backbone"],
+        )
+        return Job(lambda: np.asarray(program(weights, noise)["encoded"]).astype(np.float16), clips)
