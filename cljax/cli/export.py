@@ -31,4 +31,8 @@ def run(options: Options) -> None:
         embed_weights=options.embed_weights,
     )
     names = f"{PROGRAM_FILE}, {WEIGHTS_FILE} and {DESCRIPTION_FILE}"
-    print(f"Wrote {names} in {options.out}.", file=sys.stderr)
+    print(
+        f"Wrote {names} in {options.out}. Keep {options.run}: a JAX that is over six months newer "
+        "than this one may need the same command again.",
+        file=sys.stderr,
+    )

@@ -5,10 +5,10 @@ import gc
 import itertools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TextIO
+from typing import Annotated, Literal
 
 import tyro
 
@@ -16,71 +16,85 @@ from cljax.cli.choice import ModelChoice, chosen_model
 from cljax.errors import InputError
 from cljax.files import atomic
 
-FILES_PER_WRITE = 512
+FILES_PER_WRITE = 128
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(ModelChoice):
     """Scores recordings with a trained detector. A higher score means genuine.
 
-    A file that cannot be scored is reported and left out, and the exit status is then 1.
+    A file that cannot be scored, such as one without speech, is reported and left out, and the
+    exit status is then 1.
     """
 
     files: Annotated[tyro.conf.Positional[tuple[Path, ...]], tyro.conf.arg(metavar="FILE...")]
     """Audio files, folders of them, or manifests."""
     out: Path | None = None
     """Where to write the scores. By default they are printed."""
+    timeline: Path | None = None
+    """Also write each window's time and score to this CSV file."""
     format: Literal["csv", "asvspoof", "asvspoof5"] = "csv"
     """asvspoof is an id and a score on each line; asvspoof5 has tabs and a header."""
     windows: Literal["mean", "lowest", "first"] = "mean"
-    """How the windows of a long recording make its score. first is what the benchmarks do."""
+    """How the windows of a long recording make its score. first is what training hears."""
     threshold: float | None = None
     """The lowest score that counts as genuine, in place of the run's own from dev data."""
 
 
 def run(options: Options) -> None:
     with _quick_imports():
-        import numpy as np
-
         from cljax.cli.process import set_up_process
         from cljax.cli.progress import progress_bar
         from cljax.data.survey import channel_remarks
+        from cljax.runs import score_file
         from cljax.runs.detector import Detector
-        from cljax.runs.score_file import check_ids, check_out, list_recordings, to_text
         from cljax.runs.scoring import FileScore, score_files
 
     if options.threshold is not None and not math.isfinite(options.threshold):
         raise InputError("--threshold must be a finite number.")
     hosts = set_up_process(alone=True)
-    saved, recordings = chosen_model(options), list_recordings(options.files)
-    check_ids(recordings, options.format)
+    if options.out and options.timeline and options.out.resolve() == options.timeline.resolve():
+        raise InputError("--out and --timeline name the same file. Give each its own.")
+    saved, recordings = chosen_model(options), score_file.list_recordings(options.files)
+    score_file.check_ids(recordings, options.format)
+    inputs = [*options.files, *recordings["path"]]
     if options.out:
-        check_out(options.out, saved.folder, [*options.files, *recordings["path"]])
+        score_file.check_out(options.out, "scores", inputs)
+    if options.timeline:
+        score_file.check_out(options.timeline, "timeline", inputs)
     detector = Detector.from_saved(saved, options.backbone)
     threshold = detector.threshold if options.threshold is None else options.threshold
     if threshold is None and options.format == "csv":
         _warn("this run has no threshold from dev data. For decisions, give --threshold.")
+    if saved.config.get("own_data") and not detector.preprocessing.speech:
+        _warn(
+            "this detector was trained on each file's start, so silence or an offset can sway it. "
+            "One that is trained anew hears only the speech."
+        )
 
     results, failed = score_files(detector, recordings["path"], options.windows), 0
     channels = set[int]()
-    # A bar would take over the standard output, and so the scores.
-    bar = progress_bar(hosts) if options.out else contextlib.nullcontext(lambda *_: None)
-    with _destination(options.out) as output, bar as show:
+    with contextlib.ExitStack() as stack:
+        write_scores = stack.enter_context(_writer(options.out))
+        write_timeline = options.timeline and stack.enter_context(_writer(options.timeline))
+        # A bar would take over the standard output, and so the scores.
+        show = stack.enter_context(progress_bar(hosts)) if options.out else lambda *_: None
         for start in range(0, len(recordings), FILES_PER_WRITE):
             good: dict[int, FileScore] = {}
             for row, result in enumerate(itertools.islice(results, FILES_PER_WRITE), start):
                 show("Scoring", row + 1, len(recordings))
-                if isinstance(result, FileScore):
-                    good[row] = result
-                    channels.add(result.channels)
-                else:
+                if not isinstance(result, FileScore):
                     failed += 1
                     _warn(str(result))
-            scored = recordings.iloc[list(good)].assign(
-                score=np.array([result.score for result in good.values()], np.float32),
-                windows=[result.windows for result in good.values()],
-            )
-            output.write(to_text(scored, threshold, options.format, header=start == 0))
+                    continue
+                good[row] = result
+                channels.add(result.channels)
+                if result.speechless:
+                    _warn(f"{recordings['path'][row]}: too little speech for a decision")
+            scored = recordings.iloc[list(good)], list(good.values())
+            write_scores(score_file.scores_text(*scored, threshold, options.format, start == 0))
+            if write_timeline:
+                write_timeline(score_file.timeline_text(*scored, start == 0))
     _warn(*channel_remarks(channels, detector.preprocessing.microphones))
     if failed:
         _warn(f"{failed:,} of {len(recordings):,} files could not be scored, and are left out.")
@@ -105,18 +119,18 @@ def _warn(*messages: str) -> None:
 
 
 @contextlib.contextmanager
-def _destination(out: Path | None) -> Iterator[TextIO]:
+def _writer(out: Path | None) -> Iterator[Callable[[str], int]]:
     try:
         if out is None:
-            yield sys.stdout
+            yield sys.stdout.write
             sys.stdout.flush()
         else:
             with atomic(out.resolve()) as scratch, scratch.open("w", encoding="utf-8") as file:
-                yield file
+                yield file.write
     except BrokenPipeError:
         raise
     except OSError as error:
         raise InputError(
-            f"Cannot write the scores to {out or 'the standard output'}: "
-            f"{error.strerror or error}. Make room, or give another --out."
+            f"Cannot write to {out or 'the standard output'}: "
+            f"{error.strerror or error}. Make room, or name another file."
         ) from error

@@ -1,12 +1,14 @@
 """From an audio file to the fixed-size waveform that a model takes."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from jaxtyping import Float
 
+from cljax.data import speech
 from cljax.data.decoding import AudioError, Recording, read_recording
 from cljax.data.resampling import Resampler, resample
 from cljax.errors import InputError
@@ -16,7 +18,8 @@ VARIANCE_FLOOR = 1e-7
 # Reading this far past the crop keeps the resampler's edge effect out of it.
 RESAMPLER_MARGIN_SECONDS = 0.05
 # Descriptions that were stored before these settings existed mean these values.
-_IMPLIED = {"fit_channels": False, "resampler": "soxr"}
+_IMPLIED = {"fit_channels": False, "resampler": "soxr", "speech": False}
+NO_SPEECH = "too little speech"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Preprocessing:
         fit_channels: Take any channel count: keep the first `microphones`, and add silent
             channels after a recording that has fewer.
         resampler: soxr, or the short windowed sinc that the ReMASC authors' programs use.
+        speech: Keep only the speech, whatever its level and offset.
+            The papers take each recording's start as it is.
     """
 
     sample_rate_hz: int = 16_000
@@ -42,6 +47,7 @@ class Preprocessing:
     normalise: Literal["peak", "standard"] = "peak"
     fit_channels: bool = False
     resampler: Resampler = "soxr"
+    speech: bool = False
 
     def __post_init__(self) -> None:
         if self.sample_rate_hz < 1 or self.samples < 2 or self.shape[0] < 1:
@@ -50,6 +56,8 @@ class Preprocessing:
             raise InputError(f"{self}: pad is zero or repeat, and normalise is peak or standard.")
         if self.resampler not in get_args(Resampler):
             raise InputError(f"{self}: resampler is soxr or sinc.")
+        if self.speech and not self.holds_speech:
+            raise InputError(f"{self}: speech needs 16 kHz, and {speech.MIN_SAMPLES}+ samples.")
 
     def describe(self) -> dict[str, Any]:
         """The constructor's arguments, for fingerprints, less those with their implied value."""
@@ -60,10 +68,38 @@ class Preprocessing:
         """The microphones and samples of one prepared waveform."""
         return 1 if self.microphones is None else self.microphones, self.samples
 
+    def heard_part(self, channels: int) -> str:
+        """For messages: what a model hears of a recording with so many channels."""
+        kept = self.microphones or channels
+        return "it" if kept >= channels else f"the first {kept} of its {channels} channels"
+
+    @property
+    def holds_speech(self) -> bool:
+        """Whether speech can be told from other sound in a clip of this rate and length."""
+        return self.sample_rate_hz == speech.RATE_HZ and self.samples >= speech.MIN_SAMPLES
+
     @property
     def seconds_to_read(self) -> float:
-        """How much of a file's start decides the prepared waveform."""
+        """How much of a file's start fills a clip."""
         return self.samples / self.sample_rate_hz + RESAMPLER_MARGIN_SECONDS
+
+
+class Window(NamedTuple):
+    """A prepared clip, and what it was made from.
+
+    Attributes:
+        start_seconds: With `end_seconds`, the part of the recording that it spans.
+        speech_samples: How much of it is speech, before any padding.
+        power: Its variance in the recording.
+        channels: How many the recording has.
+    """
+
+    clip: Float[np.ndarray, "microphone sample"]
+    start_seconds: float
+    end_seconds: float
+    speech_samples: int
+    power: float
+    channels: int
 
 
 def check_channels(name: str, channels: int, expected: int | None) -> None:
@@ -112,18 +148,90 @@ def prepare(
     return prepared
 
 
-def prepare_recording(
-    recording: Recording, preprocessing: Preprocessing
-) -> Float[np.ndarray, "microphone sample"]:
-    """Resamples a recording, then applies `prepare`."""
-    rates_hz = recording.sample_rate_hz, preprocessing.sample_rate_hz
-    waveform = resample(recording.waveform, *rates_hz, preprocessing.resampler)
-    return prepare(waveform, preprocessing, name=recording.name)
+def windows(
+    blocks: Iterable[Float[np.ndarray, "sample microphone"]],
+    preprocessing: Preprocessing,
+    *,
+    name: str = "waveforms",
+) -> Iterator[Window]:
+    """Covers a recording at the model's rate, or only its speech, with consecutive clips.
+
+    The last one ends where the recording or its speech does, and so may overlap the one before.
+    A clip is padded only if it is the only one.
+
+    Raises:
+        AudioError: As `prepare` does, or there is too little speech.
+    """
+    microphones, rate_hz = preprocessing.microphones, preprocessing.sample_rate_hz
+
+    def checked(block: np.ndarray) -> np.ndarray:
+        if not preprocessing.fit_channels:
+            check_channels(name, block.shape[1], microphones)
+        if not np.isfinite(block[:, :microphones]).all():
+            raise AudioError(name, "non-finite samples", "NaN or infinity")
+        return block
+
+    def window(sound: speech.Sound) -> Window:
+        kept = sound.samples.T[:microphones].astype(np.float64, order="C")
+        kept = kept if microphones else speech.mix_down(kept)
+        centred = kept - kept.mean(axis=1, keepdims=True)
+        power = float(np.einsum("ms,ms->", centred, centred)) / centred.size
+        if preprocessing.speech:
+            kept = centred / (np.sqrt(power) or 1.0)
+        start, end = sound.places[0] / rate_hz, (sound.places[-1] + 1) / rate_hz
+        spoken, channels = np.count_nonzero(sound.spoken), sound.samples.shape[1]
+        clip = prepare(kept, preprocessing, name=name)
+        return Window(clip, float(start), float(end), int(spoken), power, channels)
+
+    size, held, covered = preprocessing.samples, None, 0
+    for sound in speech.mark(map(checked, blocks), microphones, preprocessing.holds_speech):
+        if preprocessing.speech and not sound.spoken.all():
+            sound = sound.where(sound.spoken)
+        held = sound if held is None else held.then(sound)
+        while len(held.places) - covered >= size:
+            held, covered = held.part(covered, None), size
+            yield window(held.part(0, size))
+    if held is None:
+        raise AudioError(name, "empty", "no samples at the model's rate")
+    if preprocessing.speech and len(held.places) < speech.MIN_SAMPLES:
+        found, needed = len(held.places) / rate_hz, speech.MIN_SAMPLES / rate_hz
+        where = preprocessing.heard_part(held.samples.shape[1])
+        raise AudioError(name, NO_SPEECH, f"{found:.2f} s in {where}, and it takes {needed:g} s")
+    if len(held.places) > covered:
+        yield window(held.part(-size, None))
+
+
+def read_input(
+    file: Path | bytes, preprocessing: Preprocessing, *, name: str | None = None
+) -> tuple[Recording, Float[np.ndarray, "microphone sample"]]:
+    """The start of a file, long enough to hold its first window, and that window's clip.
+
+    Raises:
+        AudioError: The file cannot be used.
+    """
+    seconds = preprocessing.seconds_to_read * (4 if preprocessing.speech else 1)
+    while True:
+        recording = read_recording(file, seconds, name=name)
+        rates_hz = recording.sample_rate_hz, preprocessing.sample_rate_hz
+        waveform = resample(recording.waveform, *rates_hz, preprocessing.resampler)
+        if not preprocessing.speech:
+            return recording, prepare(waveform, preprocessing, name=recording.name)
+        whole = recording.waveform.shape[1] < seconds * recording.sample_rate_hz
+        if not whole:
+            sound = waveform.shape[1] - round(RESAMPLER_MARGIN_SECONDS * speech.RATE_HZ)
+            waveform = waveform[:, : sound - sound % speech.FRAME_SAMPLES]
+        try:
+            first = next(windows([waveform.T], preprocessing, name=recording.name))
+            if whole or first.speech_samples == preprocessing.samples:
+                return recording, first.clip
+        except AudioError as error:
+            if whole or error.cause != NO_SPEECH:
+                raise
+        seconds *= 4
 
 
 def decode(
     path: Path | str, preprocessing: Preprocessing
 ) -> Float[np.ndarray, "microphone sample"]:
     """The model input for one audio file. Raises `AudioError` if it cannot be used."""
-    recording = read_recording(Path(path), preprocessing.seconds_to_read)
-    return prepare_recording(recording, preprocessing)
+    return read_input(Path(path), preprocessing)[1]

@@ -20,9 +20,9 @@ import numpy as np
 from filelock import FileLock
 from jaxtyping import Float, UInt8
 
-from cljax.data.audio import Preprocessing, check_channels, prepare_recording
+from cljax.data.audio import Preprocessing, check_channels, read_input
 from cljax.data.corpus import Corpus, split_problems
-from cljax.data.decoding import AudioError, read_recording
+from cljax.data.decoding import AudioError
 from cljax.errors import InputError, raise_problems
 from cljax.files import atomic, cache_folder
 
@@ -254,9 +254,8 @@ def _decode_corpus(
             path, channels = listed
             try:
                 file = _read_member(archive, path) if archive else Path(path)
-                recording = read_recording(file, preprocessing.seconds_to_read, name=path)
+                recording, waveform = read_input(file, preprocessing, name=path)
                 check_channels(path, len(recording.waveform), channels)
-                waveform = prepare_recording(recording, preprocessing)
             except AudioError as error:
                 return error
             # Taken before resampling, whose rounding may differ between processors.

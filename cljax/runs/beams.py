@@ -6,7 +6,7 @@ from jaxtyping import Array, Complex
 
 from cljax.data.audio import prepare
 from cljax.errors import InputError
-from cljax.runs.detector import Detector, Waveforms
+from cljax.runs.detector import Detector, Waveforms, checked_waveforms
 from cljax.strategies.base import State
 from cljax.train.feed import into_batches
 from cljax.train.problem import Network
@@ -24,9 +24,7 @@ def beam_weights(detector: Detector, waveforms: Waveforms) -> BeamWeights:
     """The factors on each microphone's spectrum, from the beamformer that was trained last."""
     if "beamformer" not in detector.state.params:
         raise InputError(f"{detector.origin} has no beamformer. Choose a trained M-ALRAD.")
-    clips = np.asarray(waveforms)
-    if clips.ndim != 3 or len(clips) == 0:
-        raise InputError(f"Give waveforms as [batch, microphone, sample], not as {clips.shape}.")
+    clips = checked_waveforms(waveforms)
     state = detector.state._replace(memory={}, running={})
     batches = (
         _weights(detector.network, state, prepare(clips[rows], detector.preprocessing))

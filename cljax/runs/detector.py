@@ -1,7 +1,7 @@
 """A trained model, ready to score waveforms."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from cljax.data.audio import Preprocessing, prepare
+from cljax.data.audio import Preprocessing, Window, prepare, windows
+from cljax.data.decoding import MAX_CHANNELS, AudioError
 from cljax.errors import InputError
 from cljax.models.compute import Compute
 from cljax.models.malrad import MAlrad, MAlradSizes
@@ -20,6 +21,7 @@ from cljax.runs.layout import RunPaths
 from cljax.runs.saved import Saved, choose
 from cljax.runs.store import read_state
 from cljax.strategies.base import State, Strategy
+from cljax.strategies.tsb import TSB
 from cljax.train.devices import Hardware
 from cljax.train.feed import Feed
 from cljax.train.problem import Network, Rows, Split
@@ -36,6 +38,19 @@ _ONE_DEVICE = Hardware(split_batches=False)
 Waveforms = Float[np.ndarray | jax.Array, "batch microphone sample"]
 
 
+def checked_waveforms(waveforms: Waveforms) -> np.ndarray:
+    """Refuses an array that is not `[batch, microphone, sample]`."""
+    clips = np.asarray(waveforms)
+    if clips.ndim != 3 or 0 in clips.shape:
+        raise InputError(f"Expected [batch, microphone, sample], and got {clips.shape}.")
+    if clips.shape[1] > min(clips.shape[2], MAX_CHANNELS):
+        raise InputError(
+            f"Expected [batch, microphone, sample], and got {clips.shape}, which would be "
+            f"{clips.shape[1]:,} microphones. Put the samples on the last axis."
+        )
+    return clips
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Detector:
     """A network with its weights, and the preprocessing that it was trained with.
@@ -45,6 +60,7 @@ class Detector:
         batch_size: A run's own gives its stored scores to the bit, and others to rounding.
         frozen_pass: What a speech model's backbone does ahead of the network.
         origin: Which of a run's models it is.
+        fewest_channels: The fewest that a training recording had, if that is known.
     """
 
     network: Network = dataclasses.field(repr=False)
@@ -55,6 +71,7 @@ class Detector:
     batch_size: int = 8
     frozen_pass: "FrozenPass | None" = dataclasses.field(default=None, repr=False)
     origin: Saved | None = None
+    fewest_channels: int = 1
 
     @classmethod
     def from_run(
@@ -66,7 +83,7 @@ class Detector:
         seed: int | None = None,
         backbone: Path | str | None = None,
     ) -> "Detector":
-        """Loads one of a run's models. Among several it takes the first, never the best.
+        """Loads one of a run's models. Test error rates play no part in the choice.
 
         Args:
             folder: The `--out` of a training command or of `cljax update`.
@@ -99,28 +116,60 @@ class Detector:
             method.training.batch_size,
             frozen_pass,
             saved,
+            saved.config.get("about", {}).get("fewest_channels", 1),
         )
 
     @classmethod
     def from_torch(cls, path: Path | str) -> "Detector":
         """Reads M-ALRAD from a checkpoint of the authors' program, without PyTorch."""
         sizes, microphones, variables = read_malrad(Path(path))
-        state = State(variables["params"], variables["batch_stats"], {}, {}, {})
-        return cls(Network(MAlrad(sizes)), state, Preprocessing(microphones=microphones))
+        memory = variables.get("memory", {})
+        state = State(variables["params"], variables["batch_stats"], memory, {}, {})
+        preprocessing = Preprocessing(microphones=microphones, resampler="sinc")
+        return cls(Network(MAlrad(sizes)), state, preprocessing, TSB() if memory else Strategy())
 
     def logits(self, waveforms: Waveforms) -> Float[np.ndarray, "batch 2"]:
-        """Genuine and spoof logits of waveforms at the model's rate, of any length and level.
+        """The bare model's genuine and spoof logits, which look for no speech.
 
-        As in training, each is cropped or padded to `preprocessing.samples`.
+        Each waveform is at the model's rate, and is cropped or padded to `preprocessing.samples`.
         """
-        clips = np.asarray(waveforms)
-        if clips.ndim != 3 or len(clips) == 0:
-            raise InputError(f"Expected [batch, microphone, sample], and got {clips.shape}.")
+        clips = checked_waveforms(waveforms)
         return self._evaluate(len(clips), lambda rows: prepare(clips[rows], self.preprocessing))
 
     def scores(self, waveforms: Waveforms) -> Float[np.ndarray, " batch"]:
-        """The difference of `logits`: higher means genuine."""
-        return np.asarray(bonafide_score(self.logits(waveforms)))  # type: ignore[arg-type]
+        """Scores waveforms at the model's rate, of any length and level. Higher means genuine.
+
+        A model that was trained on speech alone gives the mean over each one's speech. Any other
+        hears its start, as in training.
+
+        Raises:
+            AudioError: One is silent, or has too little speech for a model that needs it.
+        """
+        heard, preprocessing = [], self.preprocessing
+        for row, waveform in enumerate(checked_waveforms(waveforms)):
+            name = f"waveforms[{row}]"
+            samples = waveform.T[: None if preprocessing.speech else preprocessing.samples]
+            found = list(self.windows([samples], name))
+            self.check_sound(name, max(window.power for window in found), len(waveform))
+            heard.append([window.clip for window in found])
+        scores = self.prepared_scores([clip for clips in heard for clip in clips])
+        each = np.split(scores, np.cumsum([len(clips) for clips in heard])[:-1])
+        return np.array([part.mean(dtype=np.float64) for part in each], np.float32)
+
+    def windows(self, blocks: Iterable[np.ndarray], name: str) -> Iterator[Window]:
+        """As `cljax.data.audio.windows`, refusing fewer channels than the model has ever had."""
+        needed = min(self.fewest_channels, self.preprocessing.shape[0])
+        for window in windows(blocks, self.preprocessing, name=name):
+            if window.channels < needed:
+                detail = f"{window.channels}, and the model has learned from {needed} or more"
+                raise AudioError(name, "too few channels", detail)
+            yield window
+
+    def check_sound(self, name: str, power: float, channels: int) -> None:
+        """Raises `AudioError` if the greatest power of a recording's windows is nil."""
+        if not power:
+            where = self.preprocessing.heard_part(channels)
+            raise AudioError(name, "silent", f"the model hears no sound in {where}")
 
     def prepared_scores(self, clips: list[np.ndarray]) -> Float[np.ndarray, " batch"]:
         """The scores of clips that have been through `cljax.data.audio.prepare`."""

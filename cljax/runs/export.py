@@ -1,6 +1,8 @@
 """A detector as files that need JAX, and not cljax."""
 
+import datetime
 import json
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from safetensors.numpy import save
 
+from cljax.data import speech
 from cljax.data.audio import SILENT_PEAK, VARIANCE_FLOOR, Preprocessing
 from cljax.data.output import new_folder
 from cljax.errors import InputError
@@ -26,6 +29,12 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 # The program is one FlatBuffer, which holds 2**31 bytes.
 MAX_EMBEDDED_BYTES = 2e9
 MAX_CLIPS_PER_STEP = 1024
+EXPIRY = (
+    "JAX promises to load a program only in releases up to six months newer than the one that "
+    "exported it, or three weeks older. Install the version of JAX given here. Or run `cljax "
+    "export` again under the new one, on the run folder and with the settings given here. Keep "
+    "that folder: these files cannot be converted."
+)
 
 Clips = Float[Array, "batch microphone sample"]
 
@@ -34,6 +43,8 @@ def export_detector(
     detector: Detector, folder: Path | str, *, clips_per_step: int = 8, embed_weights: bool = True
 ) -> None:
     """Writes a `jax.export` program from waveforms to scores, its weights and a description.
+
+    The score is NaN for a clip that `Detector.scores` would refuse.
 
     Args:
         detector: The model.
@@ -58,11 +69,13 @@ def export_detector(
         network = Network(detector.network.module, constants)
 
         def step(rows: Array) -> Array:
-            inputs: Any = _normalised(waveforms[rows], detector.preprocessing)
+            clips, usable = jax.vmap(partial(_heard, detector))(waveforms[rows])
+            inputs: Any = _normalised(clips, detector.preprocessing)
             if detector.frozen_pass:
                 inputs = detector.frozen_pass.traced(constants["backbone"], inputs)
             state = detector.state._replace(**given)
-            return bonafide_score(detector.strategy.forward(network, state, inputs, None)[0].logits)
+            logits = detector.strategy.forward(network, state, inputs, None)[0].logits
+            return jnp.where(usable, bonafide_score(logits), jnp.nan)
 
         # The models lay out their tiles for a known batch size. The last step repeats a clip.
         batch = waveforms.shape[0]
@@ -78,8 +91,27 @@ def export_detector(
         exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(*arguments)
         (scratch / PROGRAM_FILE).write_bytes(exported.serialize())
         (scratch / WEIGHTS_FILE).write_bytes(save(weights))
-        description = _describe(detector) | {"weights_embedded": embed_weights}
+        settings = {"weights_embedded": embed_weights, "clips_per_step": clips_per_step}
+        description = _describe(detector) | settings
         (scratch / DESCRIPTION_FILE).write_text(json.dumps(description, indent=1) + "\n")
+
+
+def _heard(detector: Detector, clip: Float[Array, "microphone sample"]) -> tuple[Array, Array]:
+    """A clip's one window, as `Detector.windows` makes it, and whether it can be scored."""
+    samples, preprocessing = clip.shape[1], detector.preprocessing
+    varies = clip.max(axis=1) > clip.min(axis=1)
+    usable = varies.any() & jnp.isfinite(clip).all()
+    if not preprocessing.speech:
+        return clip, usable
+    padded = jnp.pad(clip, ((0, 0), (0, -samples % speech.FRAME_SAMPLES)), "edge")
+    spoken = speech.find_speech(speech.Listener(), padded)[1].repeat(speech.FRAME_SAMPLES)[:samples]
+    count, places = spoken.sum(), jnp.arange(samples)
+    filled, share = (places < count)[None], 1 / jnp.maximum(count, 1)
+    kept = clip[:, jnp.flatnonzero(spoken, size=samples)[places % jnp.maximum(count, 1)]]
+    kept -= (kept * filled).sum(axis=1, keepdims=True) * share
+    kept /= jnp.sqrt(jnp.square(kept * filled).sum() * share / len(kept))
+    usable &= count >= speech.MIN_SAMPLES
+    return jnp.where(usable & (filled | (preprocessing.pad == "repeat")), kept, 0), usable
 
 
 def _normalised(clips: Clips, preprocessing: Preprocessing) -> Clips:
@@ -95,13 +127,17 @@ def _normalised(clips: Clips, preprocessing: Preprocessing) -> Clips:
 def _describe(detector: Detector) -> dict[str, Any]:
     description: dict[str, Any] = {
         "input": ["batch", *detector.preprocessing.shape],
-        "output": "One score for each clip. A score at or above the threshold means genuine.",
+        "output": "One score for each clip. A score at or above the threshold means genuine. "
+        "NaN means that the clip holds nothing to decide on.",
         "threshold": detector.threshold,
         "preprocessing": detector.preprocessing.describe(),
-        "versions": {package: version(package) for package in ("cljax", "jax")},
+        "versions": {package: version(package) for package in ("cljax", "jax", "jaxlib")},
+        "exported_on": datetime.date.today().isoformat(),
+        "if_it_does_not_load": EXPIRY,
     }
     if saved := detector.origin:
-        course = saved.course
+        course, recorded = saved.course, ("task_titles", "simulated", "data_fingerprint")
+        description["run"] = saved.folder.resolve().name
         description |= {"method": course.name, "ordering": saved.node.ordering, "seed": course.seed}
-        description |= {key: saved.config.get(key) for key in ("task_titles", "simulated")}
+        description |= {key: saved.config.get(key) for key in recorded}
     return description

@@ -1,5 +1,6 @@
 """What `cljax score` reads and writes: a list of recordings, and their scores as text."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,17 +9,19 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from cljax.data.decoding import AUDIO_SUFFIXES, audio_files
 from cljax.errors import InputError, raise_problems
 from cljax.runs.results import to_csv
+from cljax.runs.scoring import FileScore
 
 Format = Literal["csv", "asvspoof", "asvspoof5"]
-AUDIO_SUFFIXES = (
-    *(".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".sph", ".w64"),
-    # Not readable, and better reported than passed over.
-    *(".m4a", ".aac", ".wma", ".amr"),
-)
+Output = Literal["scores", "timeline"]
+SCORE_COLUMNS = ("id", "path", "score", "decision", "windows")
+TIMELINE_COLUMNS = ("id", "path", "start_seconds", "end_seconds", "score")
+ASVSPOOF5_HEADER = "filename\tcm-score\n"
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_FILES = 5_000_000
+MAX_LINE_CHARACTERS = 10_000
 
 
 def list_recordings(sources: Sequence[Path]) -> pd.DataFrame:
@@ -40,7 +43,8 @@ def list_recordings(sources: Sequence[Path]) -> pd.DataFrame:
         else:
             loose.append(str(source))
     table = pd.concat([t for t in (*tables, _named(loose)) if len(t)], join="inner")
-    _check_count(len(table))
+    if len(table) > MAX_FILES:
+        raise InputError(f"There are over {MAX_FILES:,} files. Score them in parts.")
     return table.filter(["id", "path", "label"]).reset_index(drop=True)
 
 
@@ -50,25 +54,12 @@ def _named(paths: list[str]) -> pd.DataFrame:
 
 
 def _audio_under(folder: Path) -> list[str]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"Cannot list {error.filename}: {error.strerror}. Allow it, or move it.")
-
-    found: list[str] = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        audio = (name for name in sorted(names) if name.lower().endswith(AUDIO_SUFFIXES))
-        found += [f"{parent}{os.sep}{name}" for name in audio if not name.startswith(".")]
-        _check_count(len(found))
+    found = list(itertools.islice(audio_files(folder), MAX_FILES + 1))
     if not found:
         raise InputError(
             f"{folder} holds no audio file, such as a .wav or a .flac. Check its name."
         )
     return found
-
-
-def _check_count(files: int) -> None:
-    if files > MAX_FILES:
-        raise InputError(f"There are over {MAX_FILES:,} files. Score them in parts.")
 
 
 def check_ids(recordings: pd.DataFrame, format: Format) -> None:
@@ -86,27 +77,71 @@ def check_ids(recordings: pd.DataFrame, format: Format) -> None:
     )
 
 
-def check_out(out: Path, run: Path, inputs: Sequence[Path | str]) -> None:
-    """Refuses to replace a recording, a manifest or a file of the run."""
+def check_out(out: Path, kind: Output, inputs: Sequence[Path | str]) -> None:
+    """Refuses to replace anything but an earlier output of this kind that is not being read."""
+    remedy = f"Give another name for the {kind}, such as {kind}.csv."
     if out.suffix.lower() in AUDIO_SUFFIXES:
-        raise InputError(f"--out {out} is named like a recording. Give a name such as scores.csv.")
-    if not out.exists():
+        raise InputError(f"{out} is named like a recording. {remedy}")
+    if not os.path.exists(out):  # noqa: PTH110
         return
     if not out.is_file():
-        raise InputError(f"--out {out} is not an ordinary file. Give a name such as scores.csv.")
+        raise InputError(f"{out} is not an ordinary file. {remedy}")
     same = any(os.path.exists(path) and out.samefile(path) for path in inputs)  # noqa: PTH110
-    if same or out.resolve().is_relative_to(run.resolve()):
-        raise InputError(f"--out {out} would replace an input or a run's file. Give another name.")
+    if same or not (out.stat().st_size == 0 or _is_output(out, kind)):
+        what = "is being read" if same else f"is not {kind} that cljax wrote"
+        raise InputError(f"{out} {what}, and would be replaced. {remedy}")
 
 
-def to_text(scored: pd.DataFrame, threshold: float | None, format: Format, header: bool) -> str:
-    """Lines of a score file, from rows of `list_recordings` with `score` and `windows`."""
+def _is_output(path: Path, kind: Output) -> bool:
+    """Whether a file is exactly as `scores_text` or `timeline_text` would have begun it."""
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            lines = iter(lambda: file.readline(MAX_LINE_CHARACTERS), "")
+            first = next(lines)
+            columns = tuple(first.removesuffix("\n").split(","))
+            if kind == "timeline":
+                return columns == TIMELINE_COLUMNS
+            if columns in (SCORE_COLUMNS, (*SCORE_COLUMNS, "label")):
+                return True
+            gap = "\t" if first == ASVSPOOF5_HEADER else " "
+            rows = itertools.chain([first] * (gap == " "), lines)
+            return all(row.split(gap)[1:] == [f"{np.float32(row.split()[-1])!s}\n"] for row in rows)
+    except (OSError, ValueError, IndexError):
+        return False
+
+
+def scores_text(
+    recordings: pd.DataFrame,
+    results: Sequence[FileScore],
+    threshold: float | None,
+    format: Format,
+    header: bool,
+) -> str:
+    """Lines of a score file, from rows of `list_recordings` and their results."""
+    scores = np.array([result.score for result in results], np.float32)
     if format != "csv":
-        gap, first = ("\t", "filename\tcm-score\n") if format == "asvspoof5" else (" ", "")
-        pairs = zip(scored["id"], scored["score"].to_numpy(), strict=True)
+        gap, first = ("\t", ASVSPOOF5_HEADER) if format == "asvspoof5" else (" ", "")
+        pairs = zip(recordings["id"], scores, strict=True)
         return first * header + "".join(f"{name}{gap}{score!s}\n" for name, score in pairs)
-    scores = scored["score"].to_numpy(np.float64)
-    decisions = "" if threshold is None else np.where(scores >= threshold, "genuine", "spoof")
-    columns = ["id", "path", "score", "decision", "windows", "label"]
-    text = to_csv(scored.assign(decision=decisions).filter(columns))
+
+    def decision(result: FileScore) -> str:
+        if threshold is None or result.speechless:
+            return ""
+        return "genuine" if float(result.score) >= threshold else "spoof"
+
+    decisions, windows = list(map(decision, results)), [result.windows for result in results]
+    table = recordings.assign(score=scores, decision=decisions, windows=windows)
+    return _csv(table.filter([*SCORE_COLUMNS, "label"]), header)
+
+
+def timeline_text(recordings: pd.DataFrame, results: Sequence[FileScore], header: bool) -> str:
+    """A line for each window that a score comes from."""
+    rows = recordings.iloc[np.repeat(np.arange(len(results)), [one.windows for one in results])]
+    start, end, score = np.concatenate([np.zeros((0, 3)), *(one.timeline for one in results)]).T
+    times = {"start_seconds": start.round(3), "end_seconds": end.round(3)}
+    return _csv(rows.assign(**times, score=score.astype(np.float32))[[*TIMELINE_COLUMNS]], header)
+
+
+def _csv(table: pd.DataFrame, header: bool) -> str:
+    text = to_csv(table)
     return text if header else text.partition("\n")[2]

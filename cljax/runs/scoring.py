@@ -7,26 +7,38 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from cljax.data.audio import Preprocessing
+from cljax.data.audio import Window
 from cljax.data.cache import map_in_threads
-from cljax.data.decoding import AudioError
+from cljax.data.decoding import AudioError, read_blocks
+from cljax.data.speech import MIN_SAMPLES
 from cljax.runs.detector import Detector
-from cljax.runs.windows import Window, first_window, windows
 
 Combine = Literal["mean", "lowest", "first"]
 # Files of more windows than this are streamed in turn; many at once would fill the memory.
 WINDOWS_READ_AHEAD = 8
-# A pause says nothing of spoofing, yet gets a confident score once it is normalised.
+# A pause says nothing of spoofing, yet gets a confident score once it is normalised. Where speech
+# cannot tell the pauses, level does.
 PAUSE_BELOW_LOUDEST_DB = 30
 
 
 class FileScore(NamedTuple):
-    """A recording's score (higher means genuine), the windows it comes from, and its channels."""
+    """A recording's score. Higher means genuine.
+
+    Attributes:
+        windows: How many the score comes from.
+        channels: How many the recording has.
+        timeline: Each of those windows' start and end in seconds, and its score.
+        speechless: The score is of a sound without speech, and must decide nothing. Only a model
+            that hears recordings as they are gives such a score.
+    """
 
     score: np.float32
     windows: int
     channels: int
+    timeline: Float[np.ndarray, "window 3"]
+    speechless: bool
 
 
 _Piece = Window | AudioError | None
@@ -41,45 +53,53 @@ def score_files(
     Args:
         detector: The model.
         paths: Audio files of any rate and length.
-        combine: Take the mean or the lowest of the windows' scores, less those of pauses; or
-            read only the first window, as training and a run's test scores do.
+        combine: Take the mean or the lowest of the windows' scores, or read only the
+            first window, as training and a run's test scores do.
     """
     files = [Path(path) for path in paths]
-    pieces = _pieces(files, detector.preprocessing, combine == "first")
-    names, heard, channels = map(str, files), list[tuple[float, float]](), 0
+    pieces = _pieces(files, detector, combine == "first")
+    names, heard, channels = map(str, files), list[tuple[float, ...]](), 0
     for batch in _batches(pieces, detector.clips_per_call):
         clips = [piece.clip for piece in batch if isinstance(piece, Window)]
         scores = iter(detector.prepared_scores(clips) if clips else ())
         for piece in batch:
             if isinstance(piece, Window):
-                heard.append((next(scores), piece.power))
+                times = piece.start_seconds, piece.end_seconds
+                heard.append((*times, next(scores), piece.speech_samples, piece.power))
                 channels = piece.channels
             else:
                 name = next(names)
-                yield piece or _combined(name, heard, channels, combine)
+                yield piece or _combined(detector, name, np.array(heard), channels, combine)
                 heard = []
 
 
 def _combined(
-    name: str, heard: list[tuple[float, float]], channels: int, combine: Combine
+    detector: Detector, name: str, heard: np.ndarray, channels: int, combine: Combine
 ) -> FileScore | AudioError:
-    scores, powers = np.array(heard, np.float64).T
-    if not powers.any():
-        return AudioError(name, "silent", "every sample is zero")
-    scores = scores[powers >= powers.max() / 10 ** (PAUSE_BELOW_LOUDEST_DB / 10)]
+    speech_samples, powers = heard[:, 3:].T
+    try:
+        detector.check_sound(name, powers.max(), channels)
+    except AudioError as error:
+        return error.with_traceback(None)
+    if spoken := speech_samples.sum() >= MIN_SAMPLES:
+        timeline = heard[speech_samples >= speech_samples.max() / 2, :3]
+    else:
+        timeline = heard[powers >= powers.max() / 10 ** (PAUSE_BELOW_LOUDEST_DB / 10), :3]
+    scores = timeline[:, 2]
     if not np.isfinite(scores).all():
         return AudioError(name, "no score", "the model's output for it is not finite")
     score = scores.min() if combine == "lowest" else scores.mean()
-    return FileScore(np.float32(score), len(scores), channels)
+    speechless = detector.preprocessing.holds_speech and not spoken
+    return FileScore(np.float32(score), len(scores), channels, timeline, bool(speechless))
 
 
-def _pieces(files: list[Path], preprocessing: Preprocessing, first_only: bool) -> Iterator[_Piece]:
+def _pieces(files: list[Path], detector: Detector, first_only: bool) -> Iterator[_Piece]:
     def of_file(path: Path) -> Iterator[_Piece]:
+        wanted = detector.preprocessing
         try:
-            if first_only:
-                yield first_window(path, preprocessing)
-            else:
-                yield from windows(path, preprocessing)
+            blocks = read_blocks(path, wanted.sample_rate_hz, wanted.resampler)
+            windows = detector.windows(blocks, str(path))
+            yield from itertools.islice(windows, 1 if first_only else None)
         except AudioError as error:
             # Its traceback would hold on to the audio.
             error.__cause__ = error.__context__ = None
