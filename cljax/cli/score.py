@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 import tyro
 
 from cljax.cli.choice import ModelChoice, chosen_model
+from cljax.cli.tables import TableOptions
 from cljax.errors import InputError
 from cljax.files import atomic
 
@@ -20,7 +21,7 @@ FILES_PER_WRITE = 128
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ModelChoice):
+class Options(TableOptions, ModelChoice):
     """Scores recordings with a trained detector. A higher score means genuine.
 
     A file that cannot be scored, such as one without speech, is reported and left out, and the
@@ -55,7 +56,8 @@ def run(options: Options) -> None:
     hosts = set_up_process(alone=True)
     if options.out and options.timeline and options.out.resolve() == options.timeline.resolve():
         raise InputError("--out and --timeline name the same file. Give each its own.")
-    saved, recordings = chosen_model(options), score_file.list_recordings(options.files)
+    saved = chosen_model(options)
+    recordings = score_file.list_recordings(options.files, options.genuine_label, options.root)
     score_file.check_ids(recordings, options.format)
     inputs = [*options.files, *recordings["path"]]
     if options.out:

@@ -1,6 +1,5 @@
 """Finding the speech in a recording, whatever its level and offset, a block at a time."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -88,7 +87,8 @@ def mark(
             heard = samples.T[:microphones]
             waveform = np.empty((len(heard), STEP_SAMPLES), np.float32)
             waveform[:, :count], waveform[:, count:] = heard, heard[:, -1:]
-            listener, frames = _compiled()(listener, waveform)
+            with jax.default_device(_device()):
+                listener, frames = _find_speech(listener, waveform)
             spoken = np.asarray(frames).repeat(FRAME_SAMPLES)[:count]
         yield Sound(samples, np.arange(start, start + count), spoken)
         start += count
@@ -105,13 +105,13 @@ def mix_down(waveform: Float[np.ndarray, "microphone sample"]) -> Float[np.ndarr
     return (waveform * signs[:, None]).mean(axis=0, keepdims=True)
 
 
-@functools.cache
-def _compiled() -> jax.stages.Wrapped:
-    """On the CPU if JAX has it: an accelerator is slow at small steps, and rounds otherwise."""
+_find_speech = jax.jit(find_speech)
+
+
+def _device() -> Any:
+    """The CPU, unless JAX was denied it: an accelerator is slow at such small steps."""
     platforms = jax.config.values["jax_platforms"] or "cpu"
-    device = jax.local_devices(backend="cpu" if "cpu" in platforms else None)[0]
-    place = jax.sharding.SingleDeviceSharding(device)
-    return jax.jit(find_speech, in_shardings=place, out_shardings=place)
+    return jax.local_devices(backend="cpu" if "cpu" in platforms else None)[0]
 
 
 def _steps(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

@@ -24,10 +24,13 @@ MAX_FILES = 5_000_000
 MAX_LINE_CHARACTERS = 10_000
 
 
-def list_recordings(sources: Sequence[Path]) -> pd.DataFrame:
+def list_recordings(
+    sources: Sequence[Path], genuine_label: Literal[0, 1] | None = None, root: Path | None = None
+) -> pd.DataFrame:
     """The `id` and `path` of audio files, of those in folders, and of those in manifests.
 
     A file's id is its name without the suffix. There is a `label` if every source gives one.
+    The other arguments are for manifests, as in `cljax.data.manifest.listed_files`.
     """
     if not sources:
         raise InputError("There is nothing to score. Give audio files, folders or a manifest.")
@@ -38,7 +41,7 @@ def list_recordings(sources: Sequence[Path]) -> pd.DataFrame:
         elif source.suffix.lower() in MANIFEST_SUFFIXES:
             from cljax.data.manifest import listed_files
 
-            tables += [_named(loose), listed_files(source)]
+            tables += [_named(loose), listed_files(source, genuine_label=genuine_label, root=root)]
             loose = []
         else:
             loose.append(str(source))
