@@ -194,7 +194,7 @@ def _decode_once(
         write_array(folder / "waveforms.npy", shape, waveforms())
         write_array(folder / "digests.npy", (len(table), 32), digests, np.uint8)
 
-    key = [AUDIO_FORMAT_VERSION, settings, keep_waveforms, _file_stamps(corpus)]
+    key = [AUDIO_FORMAT_VERSION, settings, keep_waveforms, file_stamps(corpus)]
     folder = build_once("audio", key, build, keep_waveforms * cache_bytes(corpus, preprocessing))
     digests = np.load(folder / "digests.npy")
     columns = [table[name].tolist() for name in ("id", "label", "task", "split")]
@@ -214,7 +214,7 @@ def _open_archive(corpus: Corpus) -> AbstractContextManager[zipfile.ZipFile | No
     return zipfile.ZipFile(corpus.archive) if corpus.archive else nullcontext()
 
 
-def _file_stamps(corpus: Corpus) -> list[Any]:
+def file_stamps(corpus: Corpus) -> list[Any]:
     """For each utterance, values that change when its file does; None if there is no file."""
     paths = corpus.table["path"].tolist()
     with _open_archive(corpus) as archive:

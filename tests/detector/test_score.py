@@ -24,10 +24,10 @@ from tiny_recordings import (
 from cljax import Detector, load_run
 from cljax.cli import main
 from cljax.data import decoding
-from cljax.data.audio import Preprocessing, prepare
+from cljax.data.audio import Preprocessing, prepare, windows
+from cljax.data.decoding import read_blocks
 from cljax.data.scores import read_trials
 from cljax.errors import InputError
-from cljax.runs import windows
 from cljax.runs.layout import RunPaths
 from cljax.runs.saved import choose
 from cljax.runs.scoring import score_files
@@ -108,9 +108,9 @@ def test_windows_cover_the_whole_recording_whatever_the_block(home, frames, rate
     soundfile.write(path, clip(1, 1, 0, samples=frames), rate_hz)
     whole = soxr.resample(soundfile.read(path, dtype="float32")[0], rate_hz, RATE_HZ).T
     starts = [max(min(start, whole.shape[1] - 300), 0) for start in range(0, whole.shape[1], 300)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(decoding, "BLOCK_FRAMES", block)
-        found = [window.clip for window in windows.windows(path, preprocessing)]
+    read = np.concatenate(list(read_blocks(path, RATE_HZ)))
+    blocks = np.split(read, range(block, len(read), block))
+    found = [window.clip for window in windows(blocks, preprocessing)]
     np.testing.assert_array_equal(found, [prepare(whole[:, i:], preprocessing) for i in starts])
 
 
@@ -209,13 +209,28 @@ def test_cljax_metrics_reads_every_format(format, home, score, tmp_path):
     np.testing.assert_array_equal(trials[:2], [stored.score, stored.label])
 
 
-def test_no_input_is_overwritten_and_no_id_is_mangled(home, score, tmp_path):
-    listed, recording = home / "test.csv", home / "task_1/1_16.wav"
-    (tmp_path / "link.csv").symlink_to(recording)
-    for out in (listed, home / "task_2/2_00.wav", tmp_path / "link.csv", home / "run/results.csv"):
-        before = out.read_bytes()
-        assert f"--out {out}" in score(listed, "--out", out, status=2).err
-        assert out.read_bytes() == before
+def test_only_an_earlier_output_of_the_same_kind_is_replaced(home, score, tmp_path):
+    listed, scores, timeline = home / "test.csv", tmp_path / "scores", tmp_path / "timeline"
+    (tmp_path / "link.csv").symlink_to(home / "task_1/1_16.wav")
+    texts = {"key.txt": "a 1\nb 0\n", "notes.md": "Version 1.5\nMy notes\n", "blank": "\n"}
+    texts["edited.csv"] = "id,path,score,decision,windows,comment\n"
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    others = [home / "all.csv", home / "task_2/2_00.wav", home / "run/config.json"]
+    others += [listed, *tmp_path.iterdir()]
+    for format in ("asvspoof", "asvspoof5", "csv", "csv"):
+        score(listed, "--out", scores, "--timeline", timeline, "--format", format)
+    for flag, other_kind in (("--out", timeline), ("--timeline", scores)):
+        for out in (*others, other_kind):
+            before = out.read_bytes()
+            assert str(out) in score(listed, flag, out, status=2).err
+            assert out.read_bytes() == before
+    assert "is being read" in score(scores, "--out", scores, status=2).err
+    assert "same file" in score(listed, "--out", scores, "--timeline", scores, status=2).err
+
+
+def test_no_id_is_mangled(home, score, tmp_path):
+    recording = home / "task_1/1_16.wav"
     err = score(recording, recording, "a b.wav", "=1.wav", "--format", "asvspoof", status=2).err
     assert all(name in err for name in ("'1_16' is there twice", "'a b'", "'=1'"))
     assert "no audio file" in score(tmp_path, status=2).err
