@@ -1,5 +1,6 @@
 """M-ALRAD's variables from a checkpoint of the authors' PyTorch program."""
 
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cljax.errors import InputError, raise_problems
 from cljax.models.malrad import MAlrad, MAlradSizes
-from cljax.weights.torch_file import read_tensors
+from cljax.weights.torch_file import read_checkpoint
 
+_BEAMFORMER = "bm_weights."
 _FIRST_KERNEL = "bm_weights.param_estimator.0.weight"
+_SAMPLE_RATE_HZ = 16_000
 _AFFINE = {
     "bm_weights.param_estimator.0": "beamformer/conv_in",
     "bm_weights.param_estimator.3": "beamformer/conv_out",
@@ -55,7 +58,10 @@ def _our_axes(rank: int) -> tuple[int, ...]:
 
 
 def _without_prefix(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name.removeprefix("model."): tensor for name, tensor in tensors.items()}
+    return {
+        name.removeprefix("model.").removeprefix("_backbone."): tensor
+        for name, tensor in tensors.items()
+    }
 
 
 def from_torch_names(tensors: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -75,25 +81,69 @@ def from_torch_names(tensors: Mapping[str, np.ndarray]) -> dict[str, Any]:
 def read_malrad(path: str | Path) -> tuple[MAlradSizes, int, dict[str, Any]]:
     """Reads the sizes (the paper's), the number of microphones and the variables.
 
+    Of a TSB checkpoint, the variables hold the last trained beamformer. Any earlier ones are in
+    their entry `memory`, as `cljax.strategies.tsb.TSB` keeps them.
+
     Raises:
-        InputError: The file is unreadable, or tensors are missing, misshapen or not finite.
+        InputError: The file is unreadable or records other sizes, or tensors are missing,
+            misshapen or not finite.
     """
-    tensors = _without_prefix(read_tensors(path))
+    checkpoint, sizes = read_checkpoint(path), MAlradSizes()
+    tensors = _without_prefix(checkpoint.tensors)
     first = tensors.get(_FIRST_KERNEL)
     if first is None or first.ndim != 4:
         raise InputError(
             f"{path} has no convolution kernel named {_FIRST_KERNEL}; its first tensor is "
-            f"{next(iter(tensors))}. Give a checkpoint of M-ALRAD with a single beamformer."
+            f"{next(iter(tensors))}. Give a checkpoint of M-ALRAD."
         )
-    sizes, microphones = MAlradSizes(), max(first.shape[1] // 2, 1)
+    microphones = max(first.shape[1] // 2, 1)
     expected = _variable_shapes(sizes, microphones)
-    names = {name: expected[at] for name, at in _paths_by_torch_name().items() if at in expected}
-    problems = [_fault(name, tensors.get(name), shape) for name, shape in names.items()]
+    shapes = {name: expected[at] for name, at in _paths_by_torch_name().items() if at in expected}
+    sources = [
+        {name: name.replace(_BEAMFORMER, beamformer) for name in shapes}
+        for beamformer in _trained_beamformers(tensors, checkpoint.settings.get("task_idx"))
+    ]
+    needed = {source[name]: shape for source in sources for name, shape in shapes.items()}
+    problems = [_fault(name, tensors.get(name), shape) for name, shape in needed.items()]
+    papers = {"fs": _SAMPLE_RATE_HZ, "n_fft": sizes.fft_size, "hop_length": sizes.fft_size // 2}
+    problems += [
+        f"{name} is {checkpoint.settings[name]}, not {value}"
+        for name, value in papers.items()
+        if checkpoint.settings.get(name, value) != value
+    ]
     raise_problems(
         f"{path} is not M-ALRAD at the paper's sizes. Give a complete checkpoint of that model.",
         [problem for problem in problems if problem],
     )
-    return sizes, microphones, from_torch_names({name: tensors[name] for name in names})
+    *earlier, variables = (
+        from_torch_names({name: tensors[stored] for name, stored in source.items()})
+        for source in sources
+    )
+    if earlier:
+        finished = [{kind: tree["beamformer"] for kind, tree in one.items()} for one in earlier]
+        variables["memory"] = {"beamformers": finished}
+    return sizes, microphones, variables
+
+
+def _trained_beamformers(tensors: Mapping[str, np.ndarray], last_task: int | None) -> list[str]:
+    """How the names begin of the beamformers that inference uses, oldest first.
+
+    TSB has one for every task to come. Each starts as a copy of the model's own, which never
+    trains, so a file that does not record its task still shows which have moved.
+    """
+    names = (f"beamformers.{task}." for task in itertools.count())
+    bank = list(
+        itertools.takewhile(lambda name: _FIRST_KERNEL.replace(_BEAMFORMER, name) in tensors, names)
+    )
+    if not bank:
+        return [_BEAMFORMER]
+    if last_task is None:
+        start = tensors[_FIRST_KERNEL]
+        kernels = [tensors[_FIRST_KERNEL.replace(_BEAMFORMER, name)] for name in bank]
+        moved = [task for task, kernel in enumerate(kernels) if not np.array_equal(kernel, start)]
+        last_task = max(moved, default=0)
+    # One past the bank is enough to have a task without a beamformer named as missing.
+    return [f"beamformers.{task}." for task in range(min(max(last_task, 0), len(bank)) + 1)]
 
 
 def _variable_shapes(sizes: MAlradSizes, microphones: int) -> dict[str, tuple[int, ...]]:

@@ -37,7 +37,19 @@ _STORAGE_TYPES: dict[str, Any] = {
 }
 
 
+class Checkpoint(NamedTuple):
+    """A file's tensors, and the whole numbers among Lightning's `hyper_parameters` in it."""
+
+    tensors: Mapping[str, np.ndarray]
+    settings: Mapping[str, int]
+
+
 def read_tensors(path: str | Path) -> Mapping[str, np.ndarray]:
+    """The tensors of `read_checkpoint`."""
+    return read_checkpoint(path).tensors
+
+
+def read_checkpoint(path: str | Path) -> Checkpoint:
     """Reads the named tensors of a safetensors or PyTorch file (zip or pre-1.6 format).
 
     If the file has an entry `state_dict`, `model_state_dict` or `model`, only that entry is read.
@@ -50,7 +62,7 @@ def read_tensors(path: str | Path) -> Mapping[str, np.ndarray]:
     """
     path = Path(path)
     try:
-        tensors = _read(path)
+        checkpoint = _read(path)
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror or error}. Check the path."
@@ -61,25 +73,32 @@ def read_tensors(path: str | Path) -> Mapping[str, np.ndarray]:
             f"{path} is not a complete safetensors or PyTorch file ({error}). "
             "Download or copy it again; in a Git clone, run `git lfs pull`."
         ) from error
-    if not tensors:
+    if not checkpoint.tensors:
         raise InputError(
             f"{path} holds no named tensors. Save it with `torch.save(model.state_dict(), path)`."
         )
-    return tensors
+    return checkpoint
 
 
-def _read(path: Path) -> Mapping[str, np.ndarray]:
+def _read(path: Path) -> Checkpoint:
     with path.open("rb") as file:
         start = file.read(9)
         file.seek(0)
         # Safetensors files begin with eight bytes of length and a JSON object.
         if start[8:] == b"{" and not start.startswith(b"PK\x03\x04"):
-            return _Safetensors(path)
+            return Checkpoint(_Safetensors(path), {})
         content = np.asarray(np.memmap(file, np.uint8, mode="r"))
         file.seek(0)
         read = _read_zip if start.startswith(b"PK\x03\x04") else _read_legacy
         saved, storages = read(file, content)
-    return {name: tensor.view_of(storages) for name, tensor in _model_tensors(saved).items()}
+    tensors = {name: tensor.view_of(storages) for name, tensor in _model_tensors(saved).items()}
+    return Checkpoint(tensors, _settings(saved))
+
+
+def _settings(saved: Any) -> dict[str, int]:
+    stored = saved.get("hyper_parameters") if isinstance(saved, dict) else None
+    items = stored.items() if isinstance(stored, dict) else ()
+    return {name: value for name, value in items if isinstance(value, int)}
 
 
 class _Safetensors(Mapping[str, np.ndarray]):

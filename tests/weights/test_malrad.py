@@ -32,6 +32,52 @@ def test_reads_a_pytorch_checkpoint_of_another_array(tmp_path):
     assert variables["params"]["beamformer"]["conv_out"]["kernel"].shape == (3, 3, 64, 14)
 
 
+def tsb_state(torch, trained):
+    """Four beamformers as the authors' TSB stores them, and a plain model for each trained one."""
+    from benchmarks.baselines.malrad import MAlrad
+
+    torch.manual_seed(0)
+    shared, *others = (MAlrad(microphones=2).eval() for _ in range(1 + trained))
+    state = shared.state_dict(prefix="_backbone.")
+    for task, model in enumerate([*others, *[shared] * (4 - trained)]):
+        state |= model.bm_weights.state_dict(prefix=f"beamformers.{task}.")
+    for model in others:
+        rest = {k: v for k, v in shared.state_dict().items() if not k.startswith("bm_weights")}
+        model.load_state_dict(rest, strict=False)
+    return state, others
+
+
+@pytest.mark.parametrize(("trained", "task"), [(1, 0), (3, 2), (3, 1), (3, None)])
+def test_a_tsb_checkpoint_gives_the_beamformers_trained_so_far(trained, task, tmp_path):
+    torch = pytest.importorskip("torch")
+    state, models = tsb_state(torch, trained)
+    saved = state if task is None else {"state_dict": state, "hyper_parameters": {"task_idx": task}}
+    torch.save(saved, tmp_path / "tsb.ckpt")
+    _, microphones, variables = read_malrad(tmp_path / "tsb.ckpt")
+    *earlier, last = (
+        from_torch_names({name: x.numpy() for name, x in model.state_dict().items()})
+        for model in models[: trained if task is None else task + 1]
+    )
+    finished = variables.pop("memory", {"beamformers": []})["beamformers"]
+    assert microphones == 2
+    chex.assert_trees_all_equal(variables, last)
+    chex.assert_trees_all_equal(
+        finished, [{kind: one[kind]["beamformer"] for kind in one} for one in earlier]
+    )
+
+
+def test_recorded_settings_that_no_tensor_shows_are_checked(tmp_path):
+    torch = pytest.importorskip("torch")
+    settings = {"task_idx": 9, "fs": 44_100, "hop_length": 256, "n_fft": 1024, "info": "tag"}
+    torch.save({"state_dict": tsb_state(torch, 1)[0], "hyper_parameters": settings}, tmp_path / "x")
+    with pytest.raises(InputError, match=r"beamformers\.4\..* is missing"):
+        read_malrad(tmp_path / "x")
+    settings["task_idx"] = 0
+    torch.save({"state_dict": tsb_state(torch, 1)[0], "hyper_parameters": settings}, tmp_path / "x")
+    with pytest.raises(InputError, match=r"fs is 44100, not 16000\s+- hop_length is 256, not 512"):
+        read_malrad(tmp_path / "x")
+
+
 def test_all_faults_are_named_at_once(tensors, tmp_path):
     del tensors["model.bn2.running_var"]
     tensors["model.fc.weight"] = np.zeros((3, 128), np.float32)
