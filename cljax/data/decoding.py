@@ -7,27 +7,34 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
-import soundfile
 from jaxtyping import Float
 
+from cljax.data.decoders import DecoderError, Header, Sound, sndfile
 from cljax.data.resampling import Resampler, resample_blocks
 from cljax.errors import InputError
 
 AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".sph", ".w64"),
-    *(".m4a", ".aac", ".wma", ".amr", ".webm"),
+    *(".m4a", ".aac", ".wma", ".amr", ".webm", ".weba", ".mka", ".mp4", ".m4b", ".3gp", ".oga"),
+    *(".aifc", ".rf64", ".wave"),
 )
 MAX_CHANNELS = 64
 MAX_HOURS = 24
 MIN_RATE_HZ, MAX_RATE_HZ = 1_000, 768_000
 BLOCK_FRAMES = 2**14
-# libsndfile shortens a cut-off WAV or AIFF file to what is there, and says so only in its log.
-SHORTFALL_IN_LOG = re.compile(r"^ ?(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
-# Programs that write to a pipe cannot know the length, and declare about 2 or 4 GB.
-UNKNOWN_LENGTH_BYTES = 0x7F000000
+HEAD_BYTES = 1024
+MAX_OGG_PAGE_BYTES = 65_307
+# How the files start that libsndfile decodes. All others go to FFmpeg: libsndfile refuses valid
+# FLAC files, and guesses an MP3's length, inside a WAV file too.
+FOR_LIBSNDFILE = re.compile(
+    rb"RIFF(?!.{4}WAVEfmt .{4}\x55\0)|RIFX|RF64|riff|FORM|\.snd|dns\.|NIST_1A"
+    rb"|caff(?!.{24}(aac |opus))|OggS.{24}(\x01vorbis|OpusHead)"
+    rb"|Creative Voice|\x64\xa3|.{2}\xa3\x64| paf|fap |PVF1|MATLAB|2BIT|ALawSound|.{8}\0\x02\0\0",
+    re.DOTALL,
+)
 
 
 class AudioError(InputError):
@@ -36,14 +43,6 @@ class AudioError(InputError):
     def __init__(self, name: str, cause: str, detail: str) -> None:
         super().__init__(f"{name}: {cause} ({detail})")
         self.cause = cause
-
-
-class Header(NamedTuple):
-    """What a file says of itself. The length of a compressed file may be an estimate."""
-
-    channels: int
-    sample_rate_hz: int
-    seconds: float
 
 
 class Recording(NamedTuple):
@@ -56,9 +55,8 @@ class Recording(NamedTuple):
 
 def read_header(path: Path) -> Header:
     """A file's header. Raises `AudioError` as `read_recording` does."""
-    read_recording(path, seconds=0)
-    info = soundfile.info(path)
-    return Header(info.channels, info.samplerate, info.duration)
+    with _opened(path, str(path)) as sound:
+        return sound.header
 
 
 def read_recording(
@@ -72,16 +70,16 @@ def read_recording(
         name: What messages call the file, if not its path.
 
     Raises:
-        AudioError: The file is missing, empty, truncated or not audio.
+        AudioError: The file is missing, empty, truncated, damaged or not audio.
     """
     name = name or ("audio" if isinstance(file, bytes) else str(file))
     with _opened(file, name) as sound:
-        frames = sound.frames if seconds is None else math.ceil(seconds * sound.samplerate)
-        samples = sound.read(frames, dtype="float32", always_2d=True)
-        if sound.format == "FLAC":  # Its header gives no size in bytes to compare with.
-            sound.seek(sound.frames - 1)
-            sound.read(1)
-        return Recording(name, samples.T, sound.samplerate)
+        rate_hz = sound.header.sample_rate_hz
+        frames = None if seconds is None else math.ceil(seconds * rate_hz)
+        samples = next(_gathered(sound.blocks, math.inf if frames is None else frames), None)
+        if samples is None:
+            raise DecoderError("empty", "a header and no samples")
+        return Recording(name, samples[:frames].T, rate_hz)
 
 
 def read_blocks(
@@ -92,25 +90,27 @@ def read_blocks(
     Raises:
         AudioError: The file cannot be used or passes a limit, which may show at any block.
     """
-    header = read_header(path)
-    _check_limits(str(path), header)
     with _opened(path, str(path)) as sound:
-        blocks = sound.blocks(BLOCK_FRAMES, dtype="float32", always_2d=True)
-        yield from resample_blocks(blocks, header.sample_rate_hz, sample_rate_hz, resampler)
+        _check_limits(str(path), sound.header)
+        blocks = _gathered(sound.blocks, BLOCK_FRAMES)
+        yield from resample_blocks(blocks, sound.header.sample_rate_hz, sample_rate_hz, resampler)
 
 
 def audio_files(folder: Path) -> Iterator[str]:
     """The audio files under a folder, in a fixed order. Hidden ones are left out.
 
-    Links are followed. A folder that several links lead to is listed once.
+    Links are followed. A folder is listed once, and under its own name if it has one there.
     """
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list {error.filename}: {error.strerror}. Allow it, or move it.")
 
-    seen = set()
+    root, seen = Path(folder).resolve(), set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
+        real = Path(parent).resolve()
+        alias = real.is_relative_to(root) and real != root / Path(parent).relative_to(folder)
+        hidden = alias and any(part.startswith(".") for part in real.relative_to(root).parts)
+        if real in seen or (alias and not hidden):
             folders.clear()
             continue
         seen.add(real)
@@ -121,26 +121,53 @@ def audio_files(folder: Path) -> Iterator[str]:
 
 
 @contextmanager
-def _opened(file: Path | bytes, name: str) -> Iterator[soundfile.SoundFile]:
+def _opened(file: Path | bytes, name: str) -> Iterator[Sound]:
     if not isinstance(file, bytes) and not file.is_file():
         raise AudioError(name, "missing", "no such file")
-    if (len(file) if isinstance(file, bytes) else file.stat().st_size) == 0:
-        raise AudioError(name, "empty", "0 bytes")
     try:
-        sound = soundfile.SoundFile(io.BytesIO(file) if isinstance(file, bytes) else file)
-    except soundfile.LibsndfileError as error:
-        raise AudioError(name, "undecodable", error.error_string.rstrip(".")) from error
-    with sound:
-        shortfall = SHORTFALL_IN_LOG.search(sound.extra_info)
-        if shortfall and int(shortfall[1]) < UNKNOWN_LENGTH_BYTES:
-            raise AudioError(name, "truncated", f"{shortfall[2]} of {shortfall[1]} audio bytes")
-        if sound.frames == 0:
-            raise AudioError(name, "empty", "a header and no samples")
-        try:
-            yield sound
-        except soundfile.LibsndfileError as error:
-            detail = error.error_string.rstrip(".")
-            raise AudioError(name, "truncated or damaged", detail) from error
+        with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb", 0) as stream:
+            if not (head := stream.read(HEAD_BYTES)):
+                raise DecoderError("empty", "0 bytes")
+            if head.startswith(b"OggS"):
+                _check_last_ogg_page(stream, head)
+            stream.seek(0)
+            if FOR_LIBSNDFILE.match(head):
+                opening = sndfile.open_sound(stream, head, BLOCK_FRAMES)
+            else:
+                from cljax.data.decoders import ffmpeg  # Large, and needless for WAV files.
+
+                opening = ffmpeg.open_sound(stream)
+            with opening as sound:
+                if not sound.header.seconds:
+                    raise DecoderError("empty", "a header and no samples")
+                yield sound
+    except DecoderError as error:
+        raise AudioError(name, *error.args) from error
+    except OSError as error:
+        raise AudioError(name, "unreadable", error.strerror or str(error)) from error
+
+
+def _check_last_ogg_page(stream: BinaryIO, head: bytes) -> None:
+    """Ogg declares no length, so decoders take a cut, or a first stream's end, for the end."""
+    stream.seek(max(stream.seek(0, os.SEEK_END) - MAX_OGG_PAGE_BYTES, 0))
+    page = b"".join(stream.read().rpartition(b"OggS\0")[1:])
+    # RFC 3533: 27 bytes of header end in a count of segments, whose sizes follow.
+    if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
+        raise DecoderError("truncated", "its last page is incomplete")
+    if page[14:18] != head[14:18]:
+        raise DecoderError("undecodable", "it holds several streams: convert it to WAV")
+
+
+def _gathered(blocks: Iterator[np.ndarray], frames: float) -> Iterator[np.ndarray]:
+    """Joins blocks until each but the last has at least so many frames."""
+    held, count = [], 0
+    for block in blocks:
+        held.append(block)
+        if (count := count + len(block)) >= frames:
+            yield np.concatenate(held)
+            held, count = [], 0
+    if held:
+        yield np.concatenate(held)
 
 
 def _check_limits(name: str, header: Header) -> None:

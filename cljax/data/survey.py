@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cljax.data.decoding import MAX_CHANNELS, AudioError, Header, read_header
+from cljax.data.decoders import Header
+from cljax.data.decoding import MAX_CHANNELS, AudioError, read_header
 
 MAX_RECORDING_SECONDS = 3600
 SURVEYED_FILES = 5000
@@ -36,7 +37,7 @@ def survey_audio(table: pd.DataFrame) -> Survey:
         problems.append(
             f"{len(missing):,} of {len(paths):,} audio files are missing, such as "
             f"{', '.join(missing[:_NAMED_MISSING])}. Restore them or delete their rows. Relative "
-            "paths start at the manifest's folder."
+            "paths start at the manifest's folder, or at the root folder if one is given (--root)."
         )
     present = table[~table["path"].isin(missing)]
     cells = present.groupby(["task", "label"])
