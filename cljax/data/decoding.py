@@ -124,6 +124,8 @@ def audio_files(folder: Path) -> Iterator[str]:
 def _opened(file: Path | bytes, name: str) -> Iterator[Sound]:
     if not isinstance(file, bytes) and not file.is_file():
         raise AudioError(name, "missing", "no such file")
+    if name.encode(errors="replace").decode() != name:  # No table of results could hold it.
+        raise AudioError(name, "unreadable", "its name is not valid text; rename it")
     try:
         with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb", 0) as stream:
             if not (head := stream.read(HEAD_BYTES)):
