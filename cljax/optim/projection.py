@@ -32,12 +32,14 @@ def project_away(bases: Tree) -> optax.GradientTransformation:
 
     def project(path: str, update: jax.Array, _: jax.Array | None) -> jax.Array:
         basis = basis_at[path]
-        # One column stays a vector: as a matrix, its products are 17 times slower on a CPU.
-        size = basis.shape[1]
-        columns = update.reshape(size) if update.size == size else update.reshape(size, -1)
+        if update.size == basis.shape[1]:
+            # As exact products, these would take ten times longer on a CPU.
+            inside = jnp.sum(basis * jnp.reshape(update, (1, -1)), 1, keepdims=True)
+            return update - jnp.sum(basis * inside, 0).reshape(update.shape)
+        columns = update.reshape(basis.shape[1], -1)
         # An accelerator's default products keep three digits, which would leak into the subspace.
-        inside = jnp.tensordot(basis, columns, (1, 0), precision="highest")
-        shadow = jnp.tensordot(inside, basis, (0, 0), precision="highest").T
+        inside = jnp.einsum("rs,sc->rc", basis, columns, precision="highest")
+        shadow = jnp.einsum("rs,rc->sc", basis, inside, precision="highest")
         return update - shadow.reshape(update.shape)
 
     return edit_updates(basis_at, project)
