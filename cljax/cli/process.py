@@ -30,7 +30,8 @@ def set_up_process(cpu_devices: int | None = None, *, alone: bool = False) -> Ho
 
 def _join_cluster() -> None:
     environment = os.environ
-    on_tpu = importlib.util.find_spec("libtpu") and environment.get("JAX_PLATFORMS") != "cpu"
+    # That service takes SIGTERM for a notice, and a scheduler could then not stop the run.
+    jax.config.update("jax_enable_preemption_service", False)
     if "JAX_COORDINATOR_ADDRESS" in environment and "JAX_NUM_PROCESSES" in environment:
         if "JAX_PROCESS_ID" not in environment:
             raise InputError("JAX_NUM_PROCESSES is set. Also set JAX_PROCESS_ID, from 0, on each.")
@@ -39,5 +40,17 @@ def _join_cluster() -> None:
             process_id=int(environment["JAX_PROCESS_ID"]),
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         )
-    elif on_tpu or int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    elif _in_tpu_cluster() or int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         jax.distributed.initialize(heartbeat_timeout_seconds=HEARTBEAT_SECONDS)
+
+
+def _in_tpu_cluster() -> bool:
+    environment = os.environ
+    if environment.get("JAX_PLATFORMS") == "cpu" or not importlib.util.find_spec("libtpu"):
+        return False
+    # Importing JAX sets this on a machine without TPU chips, as do hosts without a cloud's records.
+    if "TPU_SKIP_MDS_QUERY" not in environment:
+        return True
+    hosts = environment.get("TPU_PROCESS_ADDRESSES", environment.get("TPU_WORKER_HOSTNAMES", ""))
+    slices = int(environment.get("MEGASCALE_NUM_SLICES", 1))
+    return "," in hosts or slices > 1 or "TPU_PROCESS_ADDRESSES_PATH" in environment
