@@ -89,9 +89,13 @@ def estimate(
     )
     left = [node for node in nodes if not store.finished(node)]
     state_bytes = max((tree_bytes(jax.tree.leaves(lane.start)) for lane in lanes), default=0)
+    # Directions skip the host, and are on the device twice: alone, and stacked.
+    skips = any(method.strategy.direction_notes for method in methods.values())
     recalled_bytes = lane_bytes - step_bytes
     width = hardware.lanes_per_device(
-        lambda: lane_bytes, tree_bytes(problem.network), state_bytes + recalled_bytes
+        lambda: lane_bytes + skips * recalled_bytes,
+        tree_bytes(problem.network),
+        state_bytes + (not skips) * recalled_bytes,
     )
     return Estimate(
         trainings=len(nodes),

@@ -16,6 +16,7 @@ from cljax.models.malrad import MAlrad
 from cljax.optim.paths import by_path
 from cljax.runs.remasc import PAPER, Scale
 from cljax.strategies import STRATEGIES
+from cljax.train.calls import lanes_that_fit
 from cljax.train.devices import Hardware, tree_bytes
 from cljax.train.feed import Feed
 from cljax.train.lineage import ancestry
@@ -144,15 +145,18 @@ class Workload:
     def lanes_that_fit(self, lane: Lane, wanted: int) -> int:
         """How many of the wanted lanes a sweep would train at once, over all local devices."""
         alone = dataclasses.replace(self, hardware=Hardware(split_batches=False)).runner(1)
-        per_device = self.hardware.lanes_per_device(
-            lambda: alone.lane_bytes(lane, self._row), tree_bytes(self._network), tree_bytes(lane)
+        per_device = lanes_that_fit(
+            self.hardware,
+            lane,
+            lambda: alone.lane_bytes(lane, self._row) - tree_bytes(lane.directions),
+            tree_bytes(self._network),
         )
         return min(per_device * jax.local_device_count(), wanted)
 
     def training(self, lane: Lane, lanes: int = 1, steps: int | None = None) -> Job:
         """An epoch of copies of a lane. A unit is one step of one lane."""
         runner, copies, steps = self.runner(lanes), [lane] * lanes, steps or self.batches
-        stacked = runner.layout.stack(copies)
+        stacked = runner.stack(copies)
         progress = runner.layout.stack([jax.device_get(_begin(lane)[0])] * lanes)
 
         def epoch(feed: Feed) -> Callable[[], Any]:

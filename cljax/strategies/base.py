@@ -175,6 +175,9 @@ class Strategy:
     """Settings without effect on the first task, which is then trained once for all values."""
     bulky_notes: ClassVar[bool] = False
     """Whether a sweep should delete its notes once no training waits for them."""
+    direction_notes: ClassVar[tuple[str, ...]] = ()
+    """Entries of `state.notes` whose matrices have unit rows, and ignore rows of zeros. Lanes pad
+    them to share a call, and hold them in 16 bits where an accelerator's activations are."""
     closed_form: ClassVar[bool] = False
     """Whether it takes no part in training, and only has `finish_task` and inference. It gets the
     weights that the methods combined with it, or plain fine-tuning, train once for all."""

@@ -34,6 +34,10 @@ class Combined(Strategy):
         return any(member.bulky_notes for member in self.members)
 
     @property
+    def direction_notes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(name for member in self.members for name in member.direction_notes)
+
+    @property
     def takes_notes(self) -> bool:
         return any(member.takes_notes for member in self.members)
 

@@ -60,6 +60,7 @@ class GPM(Strategy):
     carries = "a basis for each tensor"
     starts_plain = True
     bulky_notes = True
+    direction_notes = ("bases",)
 
     def __post_init__(self) -> None:
         check_setting("share", self.share, most=1)

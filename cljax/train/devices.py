@@ -54,6 +54,11 @@ class Hardware:
             return limit
         raise InputError("This device does not report its memory. Give --memory-gb.")
 
+    def shelf_bytes(self) -> float:
+        """The host's memory for states and notes that siblings share."""
+        most = CPU_POOL_BYTES if on_cpu() else HOST_BYTES_FOR_LANES
+        return min(most, psutil.virtual_memory().available / 8)
+
     def pool_rows(self, row: Tree, largest_split: int, batch_size: int) -> int:
         """How many utterances go to a device at once."""
         # A CPU's pools do not follow its memory: their size sets the order of some sums.
@@ -73,26 +78,33 @@ class Hardware:
         Args:
             lane_bytes: Gives one lane's device memory. It is called only if that matters.
             common_bytes: The device memory that all lanes share.
-            host_bytes: The size of one lane's state.
+            host_bytes: The part of one lane that is put together on the host.
         """
         if self.lanes == 1 or (self.lanes is None and on_cpu()):
             return 1
         fitting = int((LANE_SHARE * self.memory_bytes() - common_bytes) // max(lane_bytes(), 1))
         return max(min(fitting, self.lanes or int(HOST_BYTES_FOR_LANES // max(host_bytes, 1))), 1)
 
+    @property
+    def vectorised(self) -> bool:
+        """Whether a device's lanes run at the same time."""
+        return self.vectorise if self.vectorise is not None else not on_cpu()
+
     def layout(self, lanes: int, batch_size: int) -> "Layout":
         """Spreads lanes evenly over the local devices."""
         devices = jax.local_devices()
         per_device = -(-lanes // len(devices))
         used = -(-lanes // per_device)
-        spare = len(devices) // used if _or_accelerated(self.split_batches) else 1
+        splits = self.split_batches if self.split_batches is not None else not on_cpu()
+        spare = len(devices) // used if splits else 1
         parts = max(n for n in range(1, spare + 1) if batch_size % n == 0)
         mesh = Mesh(np.reshape(devices[: used * parts], (used, parts)), ("lane", "batch"))
-        return Layout(mesh, per_device, _or_accelerated(self.vectorise))
+        return Layout(mesh, per_device, self.vectorised)
 
 
-def _or_accelerated(choice: bool | None) -> bool:
-    return not on_cpu() if choice is None else choice
+def on_one_device(lanes: int = 1) -> "Layout":
+    """Vectorised lanes on the first local device."""
+    return Layout(Mesh([jax.local_devices()[:1]], ("lane", "batch")), lanes, vectorise=lanes > 1)
 
 
 def tree_bytes(tree: Tree) -> int:
@@ -109,7 +121,7 @@ def compiler_options() -> dict[str, Any]:
     return {"xla_gpu_shard_autotuning": False} if jax.default_backend() == "gpu" else {}
 
 
-def is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     """Whether XLA could not allocate a buffer."""
     reasons = ("RESOURCE_EXHAUSTED", "Out of memory")
     known = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
@@ -147,12 +159,34 @@ class Layout:
         stacked = jax.tree.map(join, *self.padded(lanes))
         return jax.device_put(stacked, NamedSharding(self.mesh, PartitionSpec("lane")))
 
+    def stack_unequal(self, lanes: Sequence[Tree]) -> Tree:
+        """As `stack`, but pads arrays with zeros to the largest, and makes no copy on the host."""
+        structure = jax.tree.structure(lanes[0])
+        each = [jax.tree.leaves(lane) for lane in self.padded(lanes)]
+        kinds = tuple(
+            ((self.per_device, *max(x.shape for x in alike)), alike[0].dtype)
+            for alike in zip(*each, strict=True)
+        )
+        shards = []
+        for (place, _), device in np.ndenumerate(self.mesh.devices):
+            with jax.default_device(device):
+                shard = jax.device_put(_zeros(kinds), device)
+            for slot in range(self.per_device):
+                leaves = jax.device_put(each[place * self.per_device + slot], device)
+                shard = jax.block_until_ready(_write_lane(shard, leaves, slot))
+            shards.append(shard)
+        sharding = NamedSharding(self.mesh, PartitionSpec("lane"))
+        return structure.unflatten(
+            jax.make_array_from_single_device_arrays((self.width, *shape[1:]), sharding, parts)
+            for (shape, _), *parts in zip(kinds, *shards, strict=True)
+        )
+
     @functools.cache  # noqa: B019 (there are few layouts, and their programs are worth keeping)
     def program(self, function: LaneFunction) -> Any:
         """The compiled function of stacked own arguments and of common ones."""
         by_lane = PartitionSpec("lane")
 
-        def on_one_device(own: Tree, common: Tree) -> Tree:
+        def on_each_device(own: Tree, common: Tree) -> Tree:
             def one(lane: Tree) -> Tree:
                 return function(lane, common, lambda batch: batch)
 
@@ -167,12 +201,25 @@ class Layout:
 
             return jax.vmap(lambda lane: function(lane, common, spread), spmd_axis_name="lane")(own)
 
-        mapped: Any = with_split_batches if self.mesh.shape["batch"] > 1 else on_one_device
+        mapped: Any = with_split_batches if self.mesh.shape["batch"] > 1 else on_each_device
         if self.mesh.shape["batch"] == 1 and self.mesh.size > 1:
             specs: Any = {"in_specs": (by_lane, PartitionSpec()), "out_specs": by_lane}
             mapped = jax.shard_map(mapped, mesh=self.mesh, check_vma=False, **specs)
         sharding = NamedSharding(self.mesh, by_lane)
         return jax.jit(mapped, out_shardings=sharding, compiler_options=compiler_options())
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _zeros(kinds: tuple[tuple[tuple[int, ...], np.dtype], ...]) -> list[jax.Array]:
+    return [jax.numpy.zeros(shape, dtype) for shape, dtype in kinds]
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _write_lane(stacked: list[jax.Array], leaves: list[jax.Array], slot: int) -> list[jax.Array]:
+    return [
+        jax.lax.dynamic_update_slice(all_, own[None], (slot, *[0] * own.ndim))
+        for all_, own in zip(stacked, leaves, strict=True)
+    ]
 
 
 def unstack(stacked: Tree, lanes: int) -> list[Tree]:

@@ -73,10 +73,11 @@ class Feed:
             return Chunk(pool, padded, np.int32(first), np.int32(positions.shape[1]))
 
         if len(self.split) <= self.pool_rows:
-            if self._resident is None or self._resident[0] != sharding:
-                everything = np.arange(len(self.split))
-                self._resident = sharding, self._pool(everything, self.pool_rows, sharding)
-            yield chunk(0, self._resident[1], batches)
+            resident = self._resident  # Another thread may replace it.
+            if resident is None or resident[0] != sharding:
+                pool = self._pool(np.arange(len(self.split)), self.pool_rows, sharding)
+                self._resident = resident = sharding, pool
+            yield chunk(0, resident[1], batches)
             return
 
         rows_per_step = len(np.unique(batches.reshape(lanes, -1), axis=0)) * size

@@ -1,13 +1,21 @@
 """The state that a node starts from, and the notes that its ancestors left for it."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
 
+import jax
+import numpy as np
+
+from cljax.optim.paths import Tree
 from cljax.strategies.base import Entries, State
 from cljax.train.devices import Hardware
 from cljax.train.feed import Feed
 from cljax.train.methods import Method
-from cljax.train.passes import LiveTask
+from cljax.train.passes import LiveTask, in_teams
 from cljax.train.plan import Node
 from cljax.train.problem import Problem
 from cljax.train.step import Lane
@@ -46,12 +54,41 @@ class Feeds:
         return self.get(split, tasks, method.strategy.inputs, method.training.batch_size)
 
 
+class _Shelf:
+    """The trees that were used last, up to a size."""
+
+    def __init__(self, most_bytes: float) -> None:
+        self._free_bytes = most_bytes
+        self._trees: dict[Hashable, tuple[Tree, int]] = {}
+
+    def get(self, key: Hashable, load: Callable[[], Tree], *, copy: bool = True) -> Tree:
+        """The tree, read only if it is not here. A copy is safe from hooks that edit in place."""
+        if key not in self._trees:
+            tree = load()
+            size = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(tree))
+            self._trees[key] = tree, size
+            self._free_bytes -= size
+        tree, _ = self._trees[key] = self._trees.pop(key)
+        while self._free_bytes < 0:
+            self._free_bytes += self._trees.pop(next(iter(self._trees)))[1]
+        return deepcopy(tree) if copy else tree
+
+
 class Lineage:
-    """Builds nodes' lanes from what the store holds. Missing notes are made when first needed."""
+    """Builds nodes' lanes from what the store holds. Missing notes are made when first needed.
+
+    Siblings share the states and notes that were last read, up to `shelf_bytes`.
+    """
 
     def __init__(
-        self, problem: Problem, methods: Mapping[str, Method], feeds: Feeds, store: Store
+        self,
+        problem: Problem,
+        methods: Mapping[str, Method],
+        feeds: Feeds,
+        store: Store,
+        shelf_bytes: float = 0,
     ) -> None:
+        self._shelf = _Shelf(shelf_bytes)
         self._problem, self._methods, self._feeds, self._store = problem, methods, feeds, store
         self._untrained = functools.cache(
             lambda seed: problem.network.initialise(seed, problem.source.row(()))
@@ -69,7 +106,7 @@ class Lineage:
             self._problem.network,
             self._feeds.of(method, "train", node.tasks),
             self._untrained(node.seed) if method.base or not method.fitted else NOTHING,
-            functools.partial(self._feeds.of, method, "dev", node.tasks) if has_dev else None,
+            partial(self._feeds.of, method, "dev", node.tasks) if has_dev else None,
         )
 
     def stored_as(self, node: Node) -> Node:
@@ -96,7 +133,7 @@ class Lineage:
         earlier = ancestry(node)
         notes = self._notes(earlier)
         task = self.task(node)
-        state = self._store.load_state(self.stored_as(earlier[-1])) if earlier else task.untrained
+        state = self._state(earlier[-1]) if earlier else task.untrained
         state = task.strategy.start_task(state, task)
         return task.lane(_recalling(state, notes, task))
 
@@ -118,22 +155,67 @@ class Lineage:
 
     def ensure_note(self, node: Node) -> None:
         """Makes and stores a trained node's note, unless it is there."""
-        if not self._store.has_note(node):
+        self.ensure_notes([node], 1)
+
+    def ensure_notes(self, nodes: Iterable[Node], width: int) -> None:
+        """The same for many, whose passes over a task run `width` at a time."""
+        for part in self._missing(nodes, width):
+            self._make_notes(part, width)
+
+    def preparations(self, nodes: Iterable[Node], width: int) -> list[Callable[[], object]]:
+        """The steps that make these nodes' lanes quick to build, where their parents are done."""
+        parents = {parent for node in nodes for parent in ancestry(node)[-1:]}
+        done = [parent for parent in sorted(parents) if self.trained(parent)]
+        notes = [partial(self._make_notes, part, width) for part in self._missing(done, width)]
+        return [*notes, *(partial(self._read, parent) for parent in done)]
+
+    def trained(self, node: Node) -> bool:
+        """Whether the store holds a node's weights."""
+        stored = self.stored_as(node)
+        return self._store.finished(stored) and not self._store.failed(stored)
+
+    def _missing(self, nodes: Iterable[Node], width: int) -> list[tuple[Node, ...]]:
+        alike = defaultdict(list)
+        for node in dict.fromkeys(nodes):
+            strategy = self._methods[node.method].strategy
+            if strategy.takes_notes and not self._store.has_note(node):
+                alike[node.tasks, len(node.prefix), jax.tree.structure(strategy)].append(node)
+        return [part for each in alike.values() for part in itertools.batched(each, width)]
+
+    def _read(self, node: Node) -> None:
+        self._state(node)
+        if not self._methods[node.method].strategy.bulky_notes:
             self._notes([*ancestry(node), node])
 
-    def _notes(self, nodes: list[Node]) -> list[Entries]:
-        notes: list[Entries] = []
-        for node in nodes:
+    def _state(self, node: Node) -> State:
+        stored = self.stored_as(node)
+        return self._shelf.get(("state", stored), partial(self._store.load_state, stored))
+
+    def _notes(self, nodes: Sequence[Node]) -> list[Entries]:
+        def note(node: Node) -> Entries:
             if not self._methods[node.method].strategy.takes_notes:
-                notes.append({})
-            elif self._store.has_note(node):
-                notes.append(self._store.load_note(node))
-            else:
-                task = self.task(node)
-                state = _recalling(self._store.load_state(self.stored_as(node)), notes, task)
-                notes.append(task.strategy.note(state, task))
-                self._store.save_note(node, notes[-1])
-        return notes
+                return {}
+            if self._store.has_note(node):
+                return self._shelved_note(node, partial(self._store.load_note, node))
+            return self._make_note(node, self.task(node), self._state(node))
+
+        return [note(node) for node in nodes]
+
+    def _shelved_note(self, node: Node, load: Callable[[], Entries]) -> Entries:
+        bulky = self._methods[node.method].strategy.bulky_notes
+        return self._shelf.get(("note", node), load, copy=not bulky)
+
+    def _make_notes(self, nodes: Sequence[Node], width: int) -> None:
+        states = [self._state(node) for node in nodes]
+        tasks = in_teams(list(zip(map(self.task, nodes), states, strict=True)), width)
+        for node, task, state in zip(nodes, tasks, states, strict=True):
+            if not self._store.has_note(node):
+                self._make_note(node, task, state)
+
+    def _make_note(self, node: Node, task: LiveTask, state: State) -> Entries:
+        note = task.strategy.note(_recalling(state, self._notes(ancestry(node)), task), task)
+        self._store.save_note(node, note)
+        return self._shelved_note(node, lambda: note)
 
 
 def _recalling(state: State, notes: list[Entries], task: LiveTask) -> State:

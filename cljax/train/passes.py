@@ -1,10 +1,14 @@
 """The view of a task that a strategy gets before and after training, with its passes over data."""
 
 import dataclasses
+import itertools
+import math
+import operator
 import zlib
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +17,15 @@ import optax
 
 from cljax.optim.paths import Tree, by_path
 from cljax.strategies.base import Entries, Measure, Probe, State, Strategy
-from cljax.train.devices import Hardware, compiler_options
+from cljax.train.devices import LaneFunction, is_out_of_memory, on_one_device, unstack
 from cljax.train.feed import Feed, Pool, into_batches
 from cljax.train.problem import Network, Rows
 from cljax.train.step import Lane, Positions, fill_slots
 from cljax.train.task import shuffled
 from cljax.train.training import Training
+
+# A stacked measurement may be as large as the model, so the device holds few at a time.
+STACKED_BATCHES = 64
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,6 +35,7 @@ class LiveTask:
     Attributes:
         name: The task's name; with the seed, the source of all its random numbers.
         dev_feed: Gives the dev set, when a strategy asks for it.
+        team: Its team and its place there, if its passes run as lanes with others'.
     """
 
     name: str
@@ -39,10 +47,11 @@ class LiveTask:
     feed: Feed
     untrained: State
     dev_feed: Callable[[], Feed] | None = None
+    team: "tuple[_Team, int] | None" = None
 
     @property
     def dev(self) -> "LiveTask":
-        return dataclasses.replace(self, feed=self.dev_feed()) if self.dev_feed else self
+        return dataclasses.replace(self, feed=self.dev_feed(), team=None) if self.dev_feed else self
 
     @property
     def labels(self) -> np.ndarray:
@@ -84,47 +93,113 @@ class LiveTask:
             self.training.class_weights(self.labels),
             frozen,
         )
-        return Lane(strategy, training, state, *rest)
+        lane = Lane(strategy, training, state, *rest)
+        if not self.network.stores_16_bits:
+            return lane
+        # A unit row needs no range, and float16's three digits are more than the activations have.
+        return lane.with_notes(jax.tree.map(lambda x: x.astype(np.float16), lane.directions))
 
     def total(self, measure: Measure, state: State, *, whole_batches: bool = False) -> Tree:
-        totals = [total for total, _ in self._measure(measure, state, whole_batches, stack=False)]
-        return jax.tree.map(lambda *parts: np.sum(parts, axis=0), *totals)
+        pieces = self._pieces(_Pass(measure, whole_batches, stack=False), state)
+        return jax.tree.map(lambda *parts: np.sum(parts, axis=0), *pieces)
 
     def stack(self, measure: Measure, state: State) -> Tree:
-        stacks = [
-            jax.tree.map(lambda x, count=count: x[:count], stacked)
-            for stacked, count in self._measure(measure, state, whole_batches=True, stack=True)
-        ]
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *stacks)
+        pieces = self._pieces(_Pass(measure, whole_batches=True, stack=True), state)
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
     def each(self, measure: Measure, state: State) -> Iterator[Tree]:
         left = len(self.labels)
-        for stacked, count in self._measure(measure, state, whole_batches=False, stack=True):
-            rows = min(left, int(count) * self.training.batch_size)
-            yield jax.tree.map(lambda x, rows=rows: x.reshape(-1, *x.shape[2:])[:rows], stacked)
-            left -= rows
+        for (piece,) in _Pass(measure, whole_batches=False, stack=True).run([(self, state)]):
+            yield jax.tree.map(lambda x, left=left: x.reshape(-1, *x.shape[2:])[:left], piece)
+            left -= math.prod(jax.tree.leaves(piece)[0].shape[:2])
 
-    def _measure(
-        self, measure: Measure, state: State, whole_batches: bool, stack: bool
-    ) -> Iterator[tuple[Tree, np.int32]]:
-        lane, size = self.lane(state._replace(notes={})), self.training.batch_size
-        order = shuffled(lane, self.training.epochs, len(self.labels))
-        if whole_batches and len(order) >= size:
-            order = order[: len(order) // size * size]
-        program = _program(measure, self.shared(state), stack)
-        device = Hardware(split_batches=False).layout(1, size).everywhere
-        for pool, positions, first, count in self.feed.chunks(
-            into_batches(order, size)[None], device, size
-        ):
-            result = program(self.network, lane, pool, positions[0], first, count)
-            yield jax.device_get(result), count
+    def _pieces(self, wanted: "_Pass", state: State) -> Sequence[Tree]:
+        ready = self.team[0].claim(self.team[1], wanted, state) if self.team else None
+        return ready or [piece for (piece,) in wanted.run([(self, state)])]
+
+
+Member = tuple[LiveTask, State]
+
+
+def _lane(task: LiveTask, state: State) -> Lane:
+    return task.lane(state._replace(notes={}))
+
+
+class _Pass(NamedTuple):
+    measure: Measure
+    whole_batches: bool
+    stack: bool
+
+    def run(self, members: Sequence[Member], width: int = 1) -> Iterator[list[Tree]]:
+        """For each stretch of batches, every member's sum or stack."""
+        (task, state), layout = members[0], on_one_device(width)
+        lanes, size = [_lane(*member) for member in members], task.training.batch_size
+        utterances = used = len(task.labels)
+        if self.whole_batches and utterances >= size:
+            used -= utterances % size
+        orders = [shuffled(x, task.training.epochs, utterances) for x in layout.padded(lanes)]
+        batches = np.stack([into_batches(order[:used], size) for order in orders])
+        program = layout.program(_over_batches(self.measure, task.shared(state), self.stack))
+        stacked = layout.stack(lanes)
+        for pool, positions, first, count in task.feed.chunks(batches, layout.everywhere, size):
+            slots = min(positions.shape[1], STACKED_BATCHES) if self.stack else positions.shape[1]
+            positions = np.pad(positions, [(0, 0), (0, -positions.shape[1] % slots), (0, 0)])
+            for start in range(0, count, slots):
+                filled = np.int32(min(slots, count - start))
+                own = stacked, positions[:, start : start + slots]
+                found = jax.device_get(program(own, (task.network, pool, first + start, filled)))
+                if self.stack:
+                    found = jax.tree.map(lambda x, filled=filled: x[:, :filled], found)
+                yield unstack(found, len(lanes))
+
+
+class _Team:
+    """Members about to run one hook in turn, which will most likely ask for the same passes."""
+
+    def __init__(self, members: Sequence[Member], width: int) -> None:
+        self._members, self._width = members, width
+        self._leaves = [jax.tree.flatten(state._replace(notes={})) for _, state in members]
+        self._ready: dict[tuple[int, _Pass], Sequence[Tree]] = {}
+
+    def claim(self, place: int, wanted: _Pass, state: State) -> Sequence[Tree] | None:
+        """A member's pieces, if it measures the state it was given. The first runs everyone's."""
+        leaves, structure = jax.tree.flatten(state._replace(notes={}))
+        given, given_structure = self._leaves[place]
+        if structure != given_structure or not all(map(operator.is_, leaves, given)):
+            return None
+        if place == 0:
+            try:
+                each = zip(*wanted.run(self._members, self._width), strict=True)
+                self._ready |= {(other, wanted): pieces for other, pieces in enumerate(each)}
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+        return self._ready.pop((place, wanted), None)
+
+
+def in_teams(members: Sequence[Member], width: int) -> list[LiveTask]:
+    """The same tasks, with `total` and `stack` running as lanes among those that are alike.
+
+    A hook stays a function of one training. Call it for each member in order.
+    """
+    tasks, alike = [task for task, _ in members], defaultdict(list)
+    for number, (task, state) in enumerate(members if width > 1 else ()):
+        alike[task.name, _lane(task, state).shape(), task.shared(state)].append(number)
+    for numbers in alike.values():
+        for chosen in itertools.batched(numbers, width):
+            team = _Team([members[number] for number in chosen], width)
+            for place, number in enumerate(chosen):
+                tasks[number] = dataclasses.replace(tasks[number], team=(team, place))
+    return tasks
 
 
 @cache
-def _program(measure: Measure, shared: tuple[str, ...], stack: bool) -> Callable[..., Tree]:
-    def over_chunk(
-        network: Network, lane: Lane, pool: Pool, positions: Positions, first: Any, count: Any
+def _over_batches(measure: Measure, shared: tuple[str, ...], stack: bool) -> LaneFunction:
+    def over_batches(
+        own: tuple[Lane, Positions], common: tuple[Network, Pool, Any, Any], _: Any
     ) -> Tree:
+        (lane, positions), (network, pool, first, count) = own, common
+
         def penalty(output: Any) -> jax.Array:
             return jnp.asarray(sum(lane.training.penalties(output).values()))
 
@@ -143,4 +218,4 @@ def _program(measure: Measure, shared: tuple[str, ...], stack: bool) -> Callable
             jnp.int32(0), count, lambda slot, total: optax.tree.add(total, one(slot)), zeros
         )
 
-    return jax.jit(over_chunk, compiler_options=compiler_options())
+    return over_batches

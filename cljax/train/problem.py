@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from cljax.models.compute import on_cpu
 from cljax.models.layer_inputs import apply_watching_inputs
 from cljax.models.output import Output
 from cljax.optim.paths import Tree
@@ -54,6 +55,12 @@ class Network:
         one = jax.tree.map(lambda x: np.zeros((1, *x.shape), x.dtype), row)
         variables = jax.device_get(_initialise(self, seed, one))
         return State(variables["params"], variables.get("batch_stats", {}), {}, {}, {})
+
+    @property
+    def stores_16_bits(self) -> bool:
+        """Whether its activations wait in memory in 16 bits."""
+        compute = getattr(self.module, "compute", None)
+        return compute is not None and compute.precision == "bfloat16" and not on_cpu()
 
     def uses(self, path: str) -> bool:
         """False for a parameter that only exists to match a checkpoint."""

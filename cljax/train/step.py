@@ -1,7 +1,7 @@
 """The pure functions of one lane: train on batches, score batches, keep the best epoch."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -49,6 +49,27 @@ class Lane:
     entropy: UInt32[Array, " 2"]
     class_weights: Float[Array, " 2"]
     frozen: frozenset[str] = dataclasses.field(metadata={"static": True})
+
+    @property
+    def directions(self) -> Entries:
+        """The strategy's `direction_notes`, which may be most of a lane's memory."""
+        names = self.strategy.direction_notes
+        return {name: note for name, note in self.start.notes.items() if name in names}
+
+    def with_notes(self, entries: Entries) -> "Lane":
+        """The lane, with these entries in place of its own."""
+        start = self.start._replace(notes=self.start.notes | entries)
+        return dataclasses.replace(self, start=start)
+
+    def without_directions(self) -> "Lane":
+        """The rest of the lane."""
+        return self.with_notes(dict.fromkeys(self.directions))
+
+    def shape(self) -> Hashable:
+        """Equal for lanes that can share a call."""
+        leaves = jax.tree.leaves(self.without_directions())
+        widths = tuple(matrix.shape[1:] for matrix in jax.tree.leaves(self.directions))
+        return jax.tree.structure(self), tuple(map(jnp.shape, leaves)), widths
 
     def moving(self, state: State) -> Moving:
         """Takes out of a state what steps change."""

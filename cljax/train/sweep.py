@@ -1,20 +1,24 @@
 """Training every node of a plan that a store does not hold yet."""
 
+import contextlib
 import dataclasses
-import math
+import itertools
 import time
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from cljax.errors import InputError
-from cljax.train.devices import Hardware, Layout, is_out_of_memory, tree_bytes
+from cljax.train.calls import Calls, Ready
+from cljax.train.devices import Hardware, Layout, is_out_of_memory, on_one_device, tree_bytes
 from cljax.train.lineage import Feeds, Lineage, ancestry
 from cljax.train.mappings import drop_programs_if_crowded
 from cljax.train.methods import Method, by_key
+from cljax.train.passes import in_teams
 from cljax.train.plan import Node, Ordering, share_out, whole_trees
 from cljax.train.problem import Problem
 from cljax.train.step import Lane, Scored
@@ -22,6 +26,9 @@ from cljax.train.store import Hosts, Store
 from cljax.train.task import Runner, Snapshot, Trained, diverged
 
 ON_ONE_HOST = Hosts()
+PASS_LANES = 10
+# How far ahead notes are made and states are read. Bulky notes wait on the disk.
+PREPARED_NODES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,19 +58,6 @@ class Status(NamedTuple):
     trainings_left: int
 
 
-class _Ready(NamedTuple):
-    node: Node
-    lane: Lane
-    snapshot: Snapshot | None
-
-    def shape(self) -> Hashable:
-        leaves, structure = jax.tree.flatten(self.lane)
-        return structure, tuple(np.shape(leaf) for leaf in leaves)
-
-    def epochs_done(self) -> int:
-        return len(self.snapshot.history) if self.snapshot else 0
-
-
 class Sweep:
     """Trains a prefix tree level by level. Nodes that learn one task together are lanes."""
 
@@ -81,8 +75,10 @@ class Sweep:
         self._hardware, self._keeping, self._hosts = hardware, keeping, hosts
         self._methods = by_key(methods)
         self._feeds = Feeds(problem, hardware, parents)
-        self._lineage = Lineage(problem, self._methods, self._feeds, store)
-        self._widths: dict[Hashable, int] = {}
+        self._lineage = Lineage(problem, self._methods, self._feeds, store, hardware.shelf_bytes())
+        self._calls = Calls(hardware, self._lane_bytes, tree_bytes(problem.network))
+        alike = Counter((self._place_in_queue(node), node.method) for node in parents)
+        self._most_alike = max(alike.values(), default=1)
         self._runner: Runner | None = None
         self._work_left: dict[Node, int] = {}
         self._waiting: Counter[Node] = Counter()
@@ -159,7 +155,8 @@ class Sweep:
         else:
             drop_programs_if_crowded()
             self._problem.source.hold(node.tasks, method.strategy.inputs)
-            self._conclude([node], [self._lineage.fit(node)])
+            alone = self._hardware.layout(1, method.training.batch_size)
+            self._conclude([node], [self._lineage.fit(node)], self._on(alone))
         del self._work_left[node]
         self._report()
 
@@ -172,10 +169,14 @@ class Sweep:
         return noted[self._hosts.rank :: self._hosts.size]
 
     def _take_notes(self, notes: Sequence[Node]) -> None:
-        for note in self._my_turn(notes):
-            trained = self._lineage.stored_as(note)
-            if self._store.finished(trained) and not self._store.failed(trained):
-                self._lineage.ensure_note(note)
+        trained = filter(self._lineage.trained, self._my_turn(notes))
+        self._lineage.ensure_notes(trained, self._pass_width())
+
+    def _pass_width(self) -> int:
+        """The lanes of a pass over a task. Passes are brief, so one width serves them all."""
+        if not self._hardware.vectorised:
+            return 1
+        return min(PASS_LANES, self._most_alike, self._calls.fewest_fitting or 1)
 
     def _release(self, note: Node) -> None:
         if self._methods[note.method].strategy.bulky_notes and not self._keeping.keeps(note):
@@ -192,54 +193,51 @@ class Sweep:
             key = self._place_in_queue(node), jax.tree.structure(strategy)
             groups.setdefault(key, []).append(node)
         depth = 0
-        for group in groups.values():
+        for group, following in itertools.pairwise([*groups.values(), []]):
             if depth != (depth := len(group[0].prefix)):
                 self._note_parents([node for node in nodes if len(node.prefix) == depth])
             names = self._methods[group[0].method].strategy.inputs
             drop_programs_if_crowded()
             self._problem.source.hold(group[0].tasks, names)
-            for call in self._calls(group):
-                self._train_within_memory(call)
-                call.clear()  # Or its lanes would stay in memory while the next call fills.
+            self._train_group(group, following)
 
     def _note_parents(self, nodes: Sequence[Node]) -> None:
         """Takes small notes early, while the source may still hold the tasks they are about."""
-        for node in nodes:
-            strategy = self._methods[node.method].strategy
-            if strategy.takes_notes and not strategy.bulky_notes and not self._cut_off(node):
-                for parent in ancestry(node)[-1:]:
-                    self._lineage.ensure_note(parent)
+        small = [node for node in nodes if not self._methods[node.method].strategy.bulky_notes]
+        parents = [p for node in small if not self._cut_off(node) for p in ancestry(node)[-1:]]
+        self._lineage.ensure_notes(parents, self._pass_width())
 
     def _place_in_queue(self, node: Node) -> Any:
         return len(node.prefix), node.tasks, self._methods[node.method].strategy.inputs
 
-    def _calls(self, group: Sequence[Node]) -> Iterator[list[_Ready]]:
-        """Prepares lanes one by one, and hands over those of one shape once they fill a call."""
-        filling: dict[Hashable, list[_Ready]] = {}
-        for node in group:
-            if self._cut_off(node):
-                self._close(node)
-                continue
-            ready = _Ready(node, self._lineage.lane(node), self._store.load_snapshot(node))
-            key = ready.shape(), ready.epochs_done()
-            filling.setdefault(key, []).append(ready)
-            # Calls of equal width share one compilation.
-            calls = 1 if len(group) == 1 else math.ceil(len(group) / self._width(ready))
-            if len(filling[key]) >= len(group) / calls:
-                yield filling.pop(key)
-        yield from filling.values()
+    def _train_group(self, group: Sequence[Node], following: Sequence[Node]) -> None:
+        """Trains nodes that learn one task with one kind of strategy."""
+        waiting = deque(group)
 
-    def _width(self, ready: _Ready) -> int:
-        if ready.shape() not in self._widths:
-            row = self._problem.source.row(ready.lane.strategy.inputs)
-            alone = Hardware(split_batches=False).layout(1, ready.lane.training.batch_size)
-            per_device = self._hardware.lanes_per_device(
-                lambda: self._on(alone).lane_bytes(ready.lane, row),
-                tree_bytes(self._problem.network),
-                tree_bytes(ready.lane),
-            )
-            self._widths[ready.shape()] = per_device * jax.local_device_count()
-        return self._widths[ready.shape()]
+        def lanes() -> Iterator[Ready]:
+            while waiting:
+                if self._pass_width() > 1 and (len(group) - len(waiting)) % PREPARED_NODES == 0:
+                    for prepare in self._preparations(waiting):
+                        prepare()
+                if self._cut_off(node := waiting.popleft()):
+                    self._close(node)
+                else:
+                    yield Ready(node, self._lineage.lane(node), self._store.load_snapshot(node))
+
+        for call in self._calls.form(lanes(), len(group)):
+            nodes = [ready.node for ready in call]
+            fitted = self._train_within_memory(call, waiting or following)
+            call.clear()  # Or its lanes would stay in memory while the next call fills.
+            if not fitted:
+                self._train_group(nodes, waiting or following)
+
+    def _preparations(self, nodes: Iterable[Node]) -> list[Callable[[], object]]:
+        coming = itertools.islice(nodes, PREPARED_NODES)
+        return self._lineage.preparations(coming, self._pass_width())
+
+    def _lane_bytes(self, lane: Lane) -> int:
+        row = self._problem.source.row(lane.strategy.inputs)
+        return self._on(on_one_device()).lane_bytes(lane, row)
 
     def _on(self, layout: Layout) -> Runner:
         if self._runner is None or self._runner.layout != layout:
@@ -247,9 +245,10 @@ class Sweep:
             self._runner = Runner(layout, jax.device_put(self._problem.network, layout.everywhere))
         return self._runner
 
-    def _train_within_memory(self, call: list[_Ready]) -> None:
+    def _train_within_memory(self, call: list[Ready], coming: Iterable[Node]) -> bool:
+        """False if the call did not fit, and its nodes need narrower ones."""
         try:
-            return self._train_together(call)
+            self._train_together(call, coming)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -259,44 +258,41 @@ class Sweep:
                     "Try --recompute or a smaller --memory-gb, which keep what has finished, or "
                     "--precision bfloat16 with a new --out."
                 ) from error
-        # Outside the handler, whose traceback holds on to the failed call's buffers.
-        self._widths[call[0].shape()] = len(call) // 2
-        for smaller in self._calls([ready.node for ready in call]):
-            self._train_within_memory(smaller)
-        return None
+            self._calls.halve(call)
+            return False
+        return True
 
-    def _train_together(self, call: list[_Ready]) -> None:
+    def _train_together(self, call: list[Ready], coming: Iterable[Node]) -> None:
         nodes, method = [ready.node for ready in call], self._methods[call[0].node.method]
-        epochs, batch_size = method.training.epochs, method.training.batch_size
-        runner = self._on(self._hardware.layout(len(call), batch_size))
+        epochs, runner = method.training.epochs, self._on(self._calls.layout(call))
+        train = self._feeds.of(method, "train", nodes[0].tasks)
+        held_out = self._feeds.of(method, self._problem.selection, nodes[0].tasks)
+        # The host is idle while an accelerator trains. A lone lane may need all of its memory.
+        ahead = self._hardware.vectorised and len(call) > 1
         saved_at = time.monotonic()
 
         def after_epoch(done: int, snapshots: Callable[[], list[Snapshot]]) -> None:
             nonlocal saved_at
-            if time.monotonic() - saved_at >= self._keeping.snapshot_seconds:
+            # A store serves one thread at a time.
+            if time.monotonic() - saved_at >= self._keeping.snapshot_seconds and prepared():
                 for node, snapshot in zip(nodes, snapshots(), strict=True):
                     self._store.save_snapshot(node, snapshot)
                 saved_at = time.monotonic()
             self._work_left.update({n: self.work(n) * (epochs - done) // epochs for n in nodes})
             self._report()
 
-        results = runner.train_task(
-            [ready.lane for ready in call],
-            self._feeds.of(method, "train", nodes[0].tasks),
-            self._feeds.of(method, self._problem.selection, nodes[0].tasks),
-            [ready.snapshot for ready in call if ready.snapshot],
-            after_epoch,
-        )
-        results = [self._finish(node, result) for node, result in zip(nodes, results, strict=True)]
-        self._conclude(nodes, results)
+        with _meanwhile(self._preparations(coming) if ahead else []) as prepared:
+            resumed = [ready.snapshot for ready in call if ready.snapshot]
+            lanes = [ready.lane for ready in call]
+            results = runner.train_task(lanes, train, held_out, resumed, after_epoch)
+        self._conclude(nodes, self._finish(nodes, results), runner)
         for node in nodes:
             self._close(node)
 
-    def _conclude(self, nodes: list[Node], results: list[Trained]) -> None:
+    def _conclude(self, nodes: list[Node], results: list[Trained], runner: Runner) -> None:
         """Scores and stores nodes of one shape that learned one task."""
         method, states = self._methods[nodes[0].method], [result.state for result in results]
         size = method.training.batch_size
-        runner = self._on(self._hardware.layout(len(nodes), size))
         strategies = jax.tree.map(np.float32, [self._methods[n.method].strategy for n in nodes])
 
         def scored(split: str, tasks: tuple[str, ...] | None) -> list[Scored]:
@@ -316,9 +312,12 @@ class Sweep:
                 earlier = [self._lineage.stored_as(parent) for parent in ancestry(node)]
                 self._store.save_result(node, result, test, dev, earlier)
 
-    def _finish(self, node: Node, result: Trained) -> Trained:
-        task = self._lineage.task(node)
-        return result._replace(state=task.strategy.finish_task(result.state, task))
+    def _finish(self, nodes: list[Node], results: list[Trained]) -> list[Trained]:
+        members = [(self._lineage.task(n), r.state) for n, r in zip(nodes, results, strict=True)]
+        return [
+            result._replace(state=task.strategy.finish_task(result.state, task))
+            for task, result in zip(in_teams(members, self._pass_width()), results, strict=True)
+        ]
 
     def _close(self, node: Node) -> None:
         del self._work_left[node]
@@ -327,3 +326,20 @@ class Sweep:
             if self._waiting[note] == 0:
                 self._release(note)
         self._report()
+
+
+@contextlib.contextmanager
+def _meanwhile(steps: Sequence[Callable[[], object]]) -> Iterator[Callable[[], bool]]:
+    """Runs steps in a thread during the block, and gives a function that says if they are done.
+
+    A step that finds the device's memory full is left to whoever needs its result.
+    """
+    worker = ThreadPoolExecutor(1)
+    try:
+        futures = [worker.submit(step) for step in steps]
+        yield lambda: all(future.done() for future in futures)
+        for future in futures:
+            if (error := future.exception()) and not is_out_of_memory(error):
+                raise error
+    finally:
+        worker.shutdown(cancel_futures=True)

@@ -66,6 +66,13 @@ class Runner:
     layout: Layout
     network: Network
 
+    def stack(self, lanes: Sequence[Lane]) -> Lane:
+        """Joins lanes of one shape on the devices."""
+        if self.layout.width == 1 or not jax.tree.leaves(lanes[0].directions):
+            return self.layout.stack(lanes)
+        rest = self.layout.stack([lane.without_directions() for lane in lanes])
+        return rest.with_notes(self.layout.stack_unequal([lane.directions for lane in lanes]))
+
     def score(self, strategy: Strategy, state: State, feed: Feed, batch_size: int) -> list[Scored]:
         """Scores a split with stacked lanes. The results stay on the devices."""
         batches = into_batches(np.arange(len(feed.split)), batch_size)
@@ -138,7 +145,7 @@ class Runner:
                 snapshots.
         """
         layout, training = self.layout, lanes[0].training
-        stacked = layout.stack(lanes)
+        stacked = self.stack(lanes)
         progress, best = layout.program(_begin)(stacked, None)
         histories: list[History] = [list(s.history) for s in resumed] or [[] for _ in lanes]
         if resumed:
