@@ -18,7 +18,7 @@ class ModelChoice:
     run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
     """The folder that a training command or `cljax update` wrote."""
     method: str | None = None
-    """Which of its methods. By default the first that was asked for."""
+    """Which of its methods. By default the first; of a grid, the setting chosen on dev data."""
     ordering: str | None = None
     """The tasks learned, as in 2-1. By default the whole of its first ordering."""
     seed: int | None = None
@@ -33,5 +33,7 @@ def chosen_model(options: ModelChoice) -> "Saved":
 
     saved = choose(options.run, options.method, options.ordering, options.seed)
     others = f" It is the first of {saved.rivals + 1:,}: see --method, --ordering and --seed."
+    if saved.settings_compared:
+        print(f"The dev data chose among {saved.settings_compared} settings.", file=sys.stderr)
     print(f"Using {saved}.{others * bool(saved.rivals)}", file=sys.stderr)
     return saved

@@ -23,6 +23,8 @@ class Corpus:
         archive: The zip file that holds the paths, if they are not on disk.
         leave_out_hint: How to run without the tasks that lack a class, for messages.
         remarks: What the reader decided or noticed that its user should know.
+        is_own: Whether a user listed it, so that its splits must be searched for copies.
+        published_tasks: Those of a user's tasks that come from a public corpus's own lists.
     """
 
     source: Path
@@ -32,6 +34,8 @@ class Corpus:
     archive: Path | None = None
     leave_out_hint: str = "add some, or leave this task out"
     remarks: tuple[str, ...] = ()
+    is_own: bool = False
+    published_tasks: tuple[str, ...] = ()
 
 
 def missing_classes(corpus: Corpus) -> list[tuple[str, str, int]]:

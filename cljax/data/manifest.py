@@ -64,6 +64,7 @@ def inspect_manifest(
     listings = [found for each in paths for found in read_listings(each, reading, ("label",))]
     alone = len(listings) == 1
     parts, problems, remarks, damaged = [], [], list[str](), set[str]()
+    published = set[str]()
     for listing, name in zip(listings, _distinct_names(listings), strict=True):
         if alone:
             name = default_task or (name if listing.is_asvspoof else "1")
@@ -86,6 +87,8 @@ def inspect_manifest(
                 f"The partitions of {listing.name} do not fit its tasks, and are redrawn."
             )
             rows = rows.assign(partition=rows["split"], split="")
+        if listing.is_asvspoof:
+            published |= set(map(task_key, rows["task_title"].unique()))
         parts.append(
             rows if alone or listing.is_asvspoof else rows.assign(id=name + "/" + rows["id"])
         )
@@ -105,7 +108,15 @@ def inspect_manifest(
     rest = table[~table["task_title"].isin({*unsplit, *damaged})]
     problems += split_problems(Corpus(source, rest, tuple(rest["task"].unique())))
     remarks += _case_remarks(names) + split_remarks
-    return Corpus(source, table, tuple(keys.values()), remarks=tuple(remarks)), problems
+    corpus = Corpus(
+        source,
+        table,
+        tuple(keys.values()),
+        remarks=tuple(remarks),
+        is_own=True,
+        published_tasks=tuple(sorted(published)),
+    )
+    return corpus, problems
 
 
 def listed_files(

@@ -6,6 +6,7 @@ import pandas as pd
 
 from cljax.metrics.significance import sequence_half_width
 from cljax.report.study import Study
+from cljax.runs.grid import best_setting, final_dev_eers
 from cljax.runs.results import grids
 
 COLUMNS = ("grid", "method", "n", "dev_eer", "dev_ci95", "chosen")
@@ -29,24 +30,14 @@ def choose_settings(study: Study) -> pd.DataFrame:
 
 
 def compare_on_dev(study: Study, methods: Sequence[str]) -> pd.DataFrame:
-    """Each method's mean final dev EER, and whether it is the lowest. Ties go to the first.
-
-    The means cover the orderings and seeds that all share. A method with a failed training has
-    none: the sequences that survived would flatter it.
-    """
-    dev = study.dev_results
-    dev = dev[dev["method"].isin(set(methods) - set(study.failures["method"]))]
-    eers = dev.groupby(["ordering", "seed", "method"])["eer"].agg(["mean", "size"])
-    tasks = [ordering.count("-") + 1 for ordering in eers.index.get_level_values("ordering")]
-    means = eers["mean"].where(eers["size"] == tasks).unstack("method")
-    shared = means.dropna().reindex(columns=list(methods))
+    """Each method's mean final dev EER, and whether it is the lowest."""
+    shared = final_dev_eers(study.dev_results, study.failures, methods)
     seeds = shared.index.get_level_values("seed")
     table = pd.DataFrame(
         [(name, x.count(), x.mean(), sequence_half_width(x, seeds)) for name, x in shared.items()],
         columns=COLUMNS[1:-1],
     )
-    # Means that are equal on paper must tie, whatever the order of their sums.
-    return table.assign(chosen=table["dev_eer"].round(12).rank(method="first") == 1)
+    return table.assign(chosen=table["method"] == best_setting(shared))
 
 
 def choice_warnings(study: Study, choices: pd.DataFrame) -> list[str]:

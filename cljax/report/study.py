@@ -77,6 +77,7 @@ class Study:
         caveats = {
             "simulated data": self.config.get("simulated"),
             "a pool drawn by cljax, not the paper's": self.config.get("pool") == "ours",
+            "test speakers were trained on": self.config.get("shared_speakers"),
             "epoch selection saw the test set": self.config.get("selection") == "test",
         }
         return "; ".join(caveat for caveat, applies in caveats.items() if applies)

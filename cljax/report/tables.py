@@ -56,8 +56,9 @@ def forgetting_tables(study: Study, sequences: Sequences) -> list[Table]:
 
 
 def build_warnings(study: Study, sequences: Sequences) -> list[str]:
-    """What the reader must know about results that are missing or unchecked."""
-    warnings = []
+    """What the reader must know about the data, and about missing or unchecked results."""
+    remarks = (remark for run in study.runs.values() for remark in run.get("remarks", ()))
+    warnings = list(dict.fromkeys(remarks))
     if len(study.failures):
         warnings.append(
             f"Failed trainings: {len(study.failures)}. Sequences that depend on them are left "

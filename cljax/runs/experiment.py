@@ -17,6 +17,7 @@ from cljax.files import PARTIAL_SUFFIX
 from cljax.runs.config import Config, describe_request, extend, requested_courses
 from cljax.runs.dev_scores import score_on_dev, swept_with
 from cljax.runs.layout import RunPaths
+from cljax.runs.leaks import Checked, check_leaks, write_heard
 from cljax.runs.results import CONFIG_FILE, UTTERANCES_FILE, read_config, to_csv
 from cljax.runs.store import RunStore, write_text, writing_to
 from cljax.runs.tables import write_tables
@@ -154,11 +155,16 @@ def locked(folder: Path, hosts: Hosts) -> Iterator[None]:
         yield
 
 
-def describe_run(folder: Path, config: Config, tested: pd.DataFrame) -> None:
-    """Writes a run's configuration, and its test utterances without their paths."""
+def describe_run(
+    folder: Path, config: Config, tested: pd.DataFrame, checked: Checked | None
+) -> None:
+    """Writes a run's configuration, its test utterances without their paths, and what it heard."""
+    config = config | (checked.findings if checked else {})
     utterances = to_csv(tested.drop(columns="path", errors="ignore"))
     write_text(folder / CONFIG_FILE, json.dumps(config, indent=1))
     write_text(folder / UTTERANCES_FILE, utterances)
+    if checked:
+        write_heard(folder, checked.heard)
 
 
 def notes_to_keep(keeping: Keeping, config: Config) -> Keeping:
@@ -188,12 +194,13 @@ def run_experiment(
         stored = stored_config(folder)
         # A change of settings is refused before any audio is decoded.
         extend(folder, stored, planned.identity, planned.request)
+        checked = check_leaks(experiment.benchmark.corpus, folder, on_progress=on_preparing)
         problem, found = experiment.benchmark.prepare(on_preparing)
         config = extend(folder, stored, planned.identity | found, planned.request)
         hosts.wait("checked")
         tested = problem.table.iloc[problem.rows("test")]
         if hosts.rank == 0:
-            describe_run(folder, config, tested)
+            describe_run(folder, config, tested, checked)
         keeping, store = notes_to_keep(keeping, config), RunStore(folder, tested)
         sweep = Sweep(problem, planned.methods, planned.parents, store, hardware, keeping, hosts)
         with contextlib.closing(store):

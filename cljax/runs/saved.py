@@ -10,9 +10,17 @@ from typing import Any
 from cljax.data.audio import Preprocessing
 from cljax.errors import InputError
 from cljax.runs.config import Config, requested_courses
+from cljax.runs.grid import best_setting, final_dev_eers
 from cljax.runs.layout import RunPaths
 from cljax.runs.names import TaskNames
-from cljax.runs.results import CONFIG_FILE, read_config
+from cljax.runs.results import (
+    CONFIG_FILE,
+    DEV_RESULTS_FILE,
+    grids,
+    read_config,
+    read_eers,
+    read_results,
+)
 from cljax.runs.store import read_outcome
 from cljax.strategies.registry import JOINT, REFERENCES
 from cljax.train.methods import Method, parse_methods
@@ -30,6 +38,7 @@ class Saved:
         course: Its ordering is the tasks learned so far.
         outcome: The content of the training's `outcome.json`.
         rivals: How many other models of the run fit what was asked for.
+        settings_compared: Among how many settings the dev data chose this one, if it did.
     """
 
     folder: Path
@@ -37,6 +46,7 @@ class Saved:
     course: Course
     outcome: dict[str, Any] = dataclasses.field(repr=False)
     rivals: int = 0
+    settings_compared: int = 0
 
     def __str__(self) -> str:
         data = ", trained on simulated data" * bool(self.config.get("simulated"))
@@ -96,8 +106,17 @@ def choose(
     if config is None:
         raise InputError(f"{folder} is not a run folder: give the --out of a training command.")
     courses = sorted(requested_courses(config), key=lambda course: _rank(config, course))
-    if method is not None:
-        name = _spelled_as_stored(method, config)
+    # Without a method, the first one stands for its whole grid, as does a name without settings.
+    name = _spelled_as_stored(method, config) if method is not None else None
+    settings = [
+        member
+        for family, members in grids(config["methods"]).items()
+        for member in members
+        if (name == family and name not in members) or (not name and courses[0].name in members)
+    ]
+    if settings:
+        name = _chosen_on_dev(folder, settings)
+    if name is not None:
         courses = _keep(folder, courses, "method", name, lambda course: course.name)
     if ordering is not None:
         keys = [key.strip() for key in TaskNames(config).keys(ordering)]
@@ -113,12 +132,24 @@ def choose(
     for course in finished:
         outcome = read_outcome(paths, course.nodes()[-1]) or {}
         if "failure" not in outcome:
-            return Saved(folder, config, course, outcome, len(finished) - 1)
+            return Saved(folder, config, course, outcome, len(finished) - 1, len(settings))
         cause = f"It diverged: {outcome['failure']}. Choose another."
     first = (finished or courses)[0]
     raise InputError(
         f"{folder} has no trained {first.name} after {'-'.join(first.ordering)}, seed "
         f"{first.seed}. {cause}"
+    )
+
+
+def _chosen_on_dev(folder: Path, settings: list[str]) -> str:
+    """The setting that the run's report marks as chosen."""
+    if (folder / DEV_RESULTS_FILE).exists():
+        dev, failures = read_eers(folder / DEV_RESULTS_FILE), read_results(folder).failures
+        if best := best_setting(final_dev_eers(dev, failures, settings)):
+            return best
+    raise InputError(
+        f"{folder} has no dev results by which to choose among {', '.join(settings)}. Name one of "
+        "them as the method, or finish the run if it has a dev set."
     )
 
 

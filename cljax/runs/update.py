@@ -25,6 +25,7 @@ from cljax.models.output import bonafide_score
 from cljax.runs.config import Config, describe_request, extend
 from cljax.runs.experiment import Benchmark, Experiment, describe_run, locked, plan, stored_config
 from cljax.runs.layout import OUTCOME_FILE, RunPaths
+from cljax.runs.leaks import check_leaks, read_heard
 from cljax.runs.measures import measure
 from cljax.runs.remasc import Remasc
 from cljax.runs.results import UTTERANCES_FILE, read_written
@@ -98,20 +99,25 @@ def _old_test_rows(saved: Saved, table: pd.DataFrame) -> tuple[pd.Series, tuple[
     """Which rows can still test the learned tasks, and what the user must know of them."""
     learned = saved.course.ordering
     listed = table[table["task"].isin(learned) & (table["split"] == "test")]
-    rows = listed[[Path(path).is_file() for path in listed["path"]]] if len(listed) else listed
+    present = listed[[Path(path).is_file() for path in listed["path"]]] if len(listed) else listed
+    heard = read_heard(saved.folder)
+    unchecked = [key for key in learned if not len(heard.of_tasks((key,)).task)]
+    # Without sketches, only the run's own test set is known not to have been trained on.
+    strangers = _untested_before(saved, present["id"][present["task"].isin(unchecked)])
+    rows = present[~present["id"].isin(strangers)]
     rows = rows[rows.groupby("task")["label"].transform("nunique") == 2]
     testable = set(rows["task"].unique())
     lost = [saved.shown(key) for key in learned if key not in testable]
-    gone = listed["task"].isin(testable).sum() - len(rows)
-    strangers = _untested_before(saved, rows["id"])
+    gone = listed["task"].isin(testable).sum() - present["task"].isin(testable).sum()
     remarks = {
         f"Forgetting cannot be measured on {', '.join(lost)}: the manifest has no test "
         "recordings of both classes for them.": lost,
         f"{gone:,} test recordings of earlier tasks are gone. Their EERs are of the rest.": gone,
-        f"{len(strangers):,} of the {len(rows):,} test recordings of earlier tasks, such as "
-        f"{min(strangers, default='')!r}, are not in the test set of {saved.folder}. If it was "
-        "trained on them, their EERs are too low: keep only those of its "
-        f"{UTTERANCES_FILE}, marked as test in a split column.": strangers,
+        f"{len(strangers):,} test recordings of earlier tasks, such as "
+        f"{min(strangers, default='')!r}, are left out. They are not in the earlier run's "
+        f"{UTTERANCES_FILE}, so it may have trained on them.": strangers,
+        f"The earlier run has no sketches of task {', '.join(map(saved.shown, unchecked))}, so "
+        "copies of its recordings cannot be found among the new ones.": unchecked,
     }
     kept = table.index.to_series().isin(rows.index)
     return kept, tuple(remark for remark, applies in remarks.items() if applies)
@@ -120,7 +126,7 @@ def _old_test_rows(saved: Saved, table: pd.DataFrame) -> tuple[pd.Series, tuple[
 def _untested_before(saved: Saved, ids: pd.Series) -> list[str]:
     """Those that the run did not test on. Folders are ignored, as manifests start in several."""
     if ids.empty or not (saved.folder / UTTERANCES_FILE).exists():
-        return []
+        return list(ids)
     tested = read_written(saved.folder / UTTERANCES_FILE, ["id"])["id"]
     names = {name.rpartition("/")[2] for name in tested}
     return [name for name in ids if name.rpartition("/")[2] not in names]
@@ -155,11 +161,13 @@ def update(
     with locked(folder, ON_ONE_HOST):
         stored = stored_config(folder)
         extend(folder, stored, identity, request)
+        earlier = read_heard(saved.folder).of_tasks(saved.course.ordering)
+        checked = check_leaks(corpus, folder, earlier, on_preparing)
         problem, found = benchmark.prepare(on_preparing)
         fingerprint = digest([saved.config["data_fingerprint"], found["data_fingerprint"]])
         config = extend(folder, stored, identity | {"data_fingerprint": fingerprint}, request)
         tested = problem.table.iloc[problem.rows("test")]
-        describe_run(folder, config, tested)
+        describe_run(folder, config, tested, checked)
         for node in notes:
             _copy_note(node, RunPaths(saved.folder), RunPaths(folder))
         # Without parents, so that the sweep asks nothing of the earlier tasks' data.

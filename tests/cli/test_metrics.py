@@ -1,10 +1,13 @@
 import json
 import tarfile
 
+import numpy as np
 import pytest
 
 from cljax.cli.metrics import Options, run
+from cljax.data.scores import read_trials
 from cljax.errors import InputError
+from cljax.metrics.detection import eer
 
 SCORES = {"a": 3.0, "b": 1.0, "c": 2.0, "d": 0.5, "e": 0.0, "f": -1.0}
 LABELS = {name: "bonafide" if name in "ab" else "spoof" for name in "fdbace"}
@@ -92,3 +95,80 @@ def test_real_score_files_give_the_reference_values(
         values = metrics_of(archive.extractfile(f"scores/{name}").read().decode(), **options)
     actual = (100 * values["eer"], values["min_dcf"], values["act_dcf"], values["cllr"])
     assert actual == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("case", "scores", "key", "options"),
+    [
+        ("asvspoof2021-phases", "scores.txt", "trial_metadata.txt", {}),
+        ("asvspoof2021-phases", "scores_eval.txt", "trial_metadata.txt", {}),
+        ("id-suffix", "scores.txt", "meta.csv", {}),
+        ("extra-scored-trials", "scores.txt", "key.txt", {}),
+        ("headerless-two-numbers", "scores.txt", "key.txt", {}),
+        ("headerless-two-numbers", "scores.txt", "key.txt", {"score_column": "2"}),
+        ("label-deepfake", "scores.csv", "key.txt", {}),
+    ],
+)
+def test_the_cases_give_their_right_values(shared_data, case, scores, key, options):
+    folder = shared_data.parent / "cases" / case
+    trials = read_trials(folder / scores, folder / key, **options)
+    assert np.floor(np.sort(trials.scores[trials.labels == 0])).tolist() == [2, 5, 6, 7]
+    assert eer(trials.scores, trials.labels) == 0.25 and trials.labels.sum() == 4
+
+
+def test_digits_need_their_meaning_except_in_cljaxs_own_files(metrics_of):
+    genuine, spoofed = (1, 5, 6, 7), (-3, -2, -1, 0, 2, 3, 4, -5)
+    text = "score,label\n" + "".join(f"{x},{int(x in genuine)}\n" for x in genuine + spoofed)
+    with pytest.raises(InputError, match="--genuine-label"):
+        metrics_of(text)
+    values = metrics_of(text, genuine_label=1)
+    assert [values[x] for x in ("genuine", "spoof", "eer", "min_dcf")] == [4, 8, 0.25, 0.375]
+    own = "id,task,label,score\na,1,0,2\nb,1,1,1\na,2,0,2.000001\nc,2,1,0\n"
+    for told in (None, 1):
+        values = metrics_of(own, genuine_label=told)
+        assert (values["genuine"], values["spoof"], values["eer"]) == (1, 2, 0)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "LA_9 {0} alaw ita_tx {attack} {1} notrim {2}",
+        "PA_9 {0} R3 M3 D4 r1 m1 s2 c2 {1} notrim {2}",
+        "LA_9 {0} mp3m4a vcc2020 {attack} {1} notrim {2} {attack} - - - -",
+    ],
+)
+def test_each_tracks_key_of_2021_gives_one_phase(metrics_of, line):
+    trials = [(name, label, "eval") for name, label in LABELS.items()]
+    trials += [("x", "bonafide", "progress"), ("y", "spoof", "progress"), ("z", "spoof", "hidden")]
+    key = "\n".join(line.format(*x, attack=x[1].replace("spoof", "A07")) for x in trials)
+    assert metrics_of(SCORE_FILE, key)["eer"] == 0.125
+    assert metrics_of(SCORE_FILE + "x -9\ny 9\n", key)["eer"] == 0.125
+    assert metrics_of(SCORE_FILE + "x -9\ny 9\n", key, phase="progress")["eer"] == 1
+    with pytest.raises(InputError, match="one of eval, hidden, progress"):
+        metrics_of(SCORE_FILE, key, phase="test")
+
+
+@pytest.mark.parametrize("header", ["", "id label score\n"])
+@pytest.mark.parametrize("again", ["a bonafide 3.0\n", "a bonafide -4\n", "{all}"])
+def test_a_repeated_trial_never_counts_twice(metrics_of, header, again):
+    lines = "".join(f"{name} {LABELS[name]} {SCORES[name]}\n" for name in SCORES)
+    with pytest.raises(InputError, match=r"id is 'a'.*List each trial once"):
+        metrics_of(header + lines + again.format(all=lines))
+
+
+def test_own_scores_meet_a_key_by_path_and_what_is_left_out_is_said(tmp_path):
+    (tmp_path / "scores.csv").write_text(
+        "id,path,score,decision,windows\n7,/d/real/7.wav,2,genuine,1\n7,/d/fake/7.wav,1,spoof,1\n"
+        "8,/d/fake/8.wav,,,0\n9,/d/fake/9.wav,5,genuine,1\n"
+    )
+    (tmp_path / "key.csv").write_text(
+        "path,label\nfake/8.wav,fake\nfake/7.wav,fake\nreal/7.wav,real\n"
+    )
+    scores, labels, (extra, undecided) = read_trials(tmp_path / "scores.csv", tmp_path / "key.csv")
+    assert (scores.tolist(), labels.tolist()) == ([1, 2], [1, 0])
+    assert extra.startswith("1 more trials") and "0 genuine and 1 spoofed" in undecided
+
+
+def test_ids_in_other_folders_are_other_trials(metrics_of):
+    with pytest.raises(InputError, match="2 without a score"):
+        metrics_of("dev/a.wav 1\ndev/b.wav 0.5\n", "eval/a.wav real\neval/b.wav fake\n")

@@ -259,3 +259,68 @@ def test_files_of_unknown_class_can_be_listed(tmp_path, label):
     rows.loc[0, "label"] = label
     listed = listed_files(write_manifest(tmp_path, rows))
     assert len(listed) == len(rows) and "label" not in listed
+
+
+@pytest.mark.parametrize("genuine", [0, 1])
+def test_digits_are_labels_only_once_their_meaning_is_given(tmp_path, genuine):
+    rows = manifest_rows()
+    words = read(tmp_path, rows).table
+    digits = rows.assign(label=rows["label"].map({"bonafide": genuine, "spoof": 1 - genuine}))
+    pd.testing.assert_frame_equal(read(tmp_path, digits, genuine_label=genuine).table, words)
+    listed = listed_files(tmp_path / "manifest.csv", genuine_label=genuine)
+    assert list(listed["label"]) == list(words["label"])
+    for reader in (read_manifest, listed_files):
+        with pytest.raises(InputError, match=r"line 2: label is '\d'.*--genuine-label"):
+            reader(tmp_path / "manifest.csv")
+
+
+def test_ramis_lists_keep_their_meaning(tmp_path):
+    (tmp_path / "eval.csv").write_text("utt_id,audio_path,label,task_id\na,a.wav,0,t\nb,b.wav,1,t")
+    for told in (None, 1):
+        assert list(listed_files(tmp_path / "eval.csv", genuine_label=told)["label"]) == [0, 1]
+
+
+def test_a_column_named_set_is_the_split_unless_it_names_the_tasks(tmp_path):
+    splits = np.repeat(["train", "dev", "test"] * 2, 2)
+    assert list(read(tmp_path, manifest_rows("a").assign(Set=splits)).table["split"]) == [*splits]
+    rows = manifest_rows().rename(columns={"task": "set"})
+    assert read(tmp_path, rows, task_column="set").tasks == ("a", "b")
+
+
+@pytest.mark.parametrize("voice", ["piper", "s0"])
+def test_one_synthetic_voice_is_in_every_split_and_people_stay_apart(tmp_path, voice):
+    rows = manifest_rows("a", takes=3)
+    rows["path"] = rows["label"] + "/" + rows["path"].str.replace("bonafide|spoof", "", regex=True)
+    corpus = read(tmp_path, rows.assign(speaker=rows["speaker"].mask(rows.label == "spoof", voice)))
+    genuine, spoofed = (corpus.table.query(f"label == {label}") for label in (0, 1))
+    assert set(genuine["split"]) == set(SPLITS)
+    assert (genuine.groupby("speaker")["split"].nunique() == 1).all()
+    assert list(spoofed["split"]) == list(genuine["split"])
+    assert f"such as {voice!r}, are also trained on" in corpus.remarks[0]
+
+
+def test_rows_without_a_speaker_take_their_sources_or_are_remarked(tmp_path):
+    rows = pd.DataFrame(
+        (f"{label}/{n}.{suffix}", label, f"s{n % 8}" * (label == "real"))
+        for label, suffix in (("real", "flac"), ("fake", "wav"))
+        for n in range(40)
+    ).set_axis(["path", "label", "speaker"], axis="columns")
+    corpus = read(tmp_path, rows)
+    real, fake = corpus.table["split"].to_numpy().reshape(2, -1)
+    assert list(real) == list(fake) and not corpus.remarks
+
+    splits = ["test" if n < 4 else "dev" if n < 8 else "train" for n in range(40)] * 2
+    rows = rows.assign(split=splits, path=rows["path"].str.replace("fake/", "fake/x"))
+    shared, unnamed = read(tmp_path, rows).remarks
+    assert "4 of 4 test speakers" in shared and "36 of 72 training and test rows" in unnamed
+
+
+def test_paths_start_at_the_root_which_a_table_beside_its_audio_shows(tmp_path):
+    (folder := tmp_path / "fake/en/tts").mkdir(parents=True)
+    (folder / "0.wav").touch()
+    for table in (folder / "meta.csv", tmp_path / "fake/meta.csv"):
+        table.write_text("path|transcript\n./fake/en/tts/0.wav|Well, good day.\n")
+        assert list(listed_files(table, root=tmp_path)["path"]) == [str(folder / "0.wav")]
+    assert list(listed_files(folder / "meta.csv")["path"]) == [str(folder / "0.wav")]
+    with pytest.raises(InputError, match="is not a folder"):
+        listed_files(table, root=tmp_path / "absent")

@@ -20,6 +20,7 @@ from tiny_recordings import (
 from cljax import Detector, load_run
 from cljax.cli import main
 from cljax.data.audio import Preprocessing
+from cljax.runs.leaks import HEARD_FILE
 from cljax.runs.saved import choose
 from cljax.runs.store import RunStore
 from cljax.runs.update import read_new_task
@@ -137,14 +138,15 @@ def test_an_update_without_old_test_sets_makes_a_report(rows, tmp_path, capsys):
     assert f"| ewc | 2 |  | {100 * learned:.2f} |" in (tmp_path / "report/report.md").read_text()
 
 
-def test_old_test_rows_that_are_gone_or_were_trained_on_are_remarked(rows, tmp_path):
+def test_old_test_rows_that_are_gone_or_may_have_been_trained_on_are_left_out(rows, tmp_path):
     first = manifest(rows[rows.task == 1], tmp_path / "1.csv")
     fitting = Preprocessing(RATE_HZ, SAMPLES, microphones=3, fit_channels=True)
     saved = choose(train(first, tmp_path / "old", "naive", preprocessing=fitting))
+    (saved.folder / HEARD_FILE).unlink()  # As in a run of format 1.
     (tmp_path / rows.path[23]).unlink()
     rows.loc[0, "split"] = "test"
     corpus = read_new_task(saved, manifest(rows[rows.task < 3], tmp_path / "new.csv"))
-    assert corpus.table.query("task == '1'").id.tolist() == rows.id[[0, *range(16, 23)]].tolist()
-    gone, trained_on, channels = corpus.remarks
+    assert corpus.table.query("task == '1'").id.tolist() == rows.id[16:23].tolist()
+    gone, trained_on, unchecked, channels = corpus.remarks
     assert gone.startswith("1 test recordings") and "some files have 2" in channels
-    assert "1 of the 8" in trained_on and "'1_00'" in trained_on
+    assert "'1_00', are left out" in trained_on and "cannot be found" in unchecked

@@ -1,4 +1,6 @@
 import dataclasses
+import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -6,10 +8,12 @@ import pytest
 from toy import Toy, toy, toy_data
 
 import cljax
+from cljax.errors import InputError
 from cljax.metrics.detection import eer
 from cljax.report import write_report
 from cljax.runs.experiment import Experiment, run_experiment
 from cljax.runs.results import read_eers
+from cljax.runs.saved import choose
 from cljax.train.sweep import Sweep
 
 GRID = Experiment(toy(), "naive,ewc(strength=0|30|3000)", "2-1-3", seeds=2, references=False)
@@ -57,3 +61,18 @@ def test_a_grid_grown_by_later_commands_equals_one_run_at_once(grid, tmp_path, m
     run_experiment(GRID, tmp_path)
     for name in ("dev_results.csv", "results.csv"):
         assert (tmp_path / name).read_bytes() == (grid / name).read_bytes()
+
+
+def test_a_grids_detector_is_the_setting_that_dev_data_chose(grid, tmp_path):
+    run = shutil.copytree(grid, tmp_path / "run")
+    config = json.loads((run / "config.json").read_text())
+    (run / "config.json").write_text(json.dumps(config | {"methods": config["methods"][::-1]}))
+    dev = read_eers(run / "dev_results.csv")
+    for best in dev["method"].unique():
+        dev.assign(eer=0.5 - 0.1 * (dev["method"] == best)).to_csv(run / "dev_results.csv")
+        assert choose(run).course.name == choose(run, "ewc", "2", 1).course.name == best
+        assert choose(run, "ewc(strength=30)").course.name == "ewc(strength=30)"
+    assert choose(grid).course.name == "naive"
+    (run / "dev_results.csv").unlink()
+    with pytest.raises(InputError, match="no dev results by which to choose"):
+        choose(run)
