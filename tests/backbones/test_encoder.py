@@ -133,6 +133,23 @@ def test_fused_attention_meets_the_shape_and_mapping_rules_of_cudnn(monkeypatch)
     assert "dot_product_attention_bwd" in str(jax.make_jaxpr(gradient)(lanes, weights))
 
 
+def test_attention_that_goes_to_cudnn_can_be_exported_for_any_platform(monkeypatch):
+    config, weights = tiny(hidden_size=32, num_attention_heads=2)
+    hidden = np.random.default_rng(0).normal(size=(2, 5, 32)).astype("f")
+
+    def run(hidden):
+        return encode(config, weights, hidden, dtype="bfloat16").hidden
+
+    expected, program = jax.jit(lambda hidden: run(hidden))(hidden), jax.jit(run)
+    monkeypatch.setattr(attention, "_on_recent_nvidia_gpu", lambda: True)
+    version_check = "jax._src.cudnn.fused_attention_stablehlo.check_cudnn_version"
+    monkeypatch.setattr(version_check, lambda: 91_200)
+    assert "dot_product_attention_fwd" in str(program.trace(hidden).jaxpr)
+    with attention.portable_attention():
+        exported = jax.export.export(program, platforms=("cpu", "cuda", "tpu"))(hidden)
+    assert relative_error(exported.call(hidden), expected) < 0.01
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_backward_pass_keeps_no_copy_of_the_weights(dtype):
     config, weights = tiny(num_hidden_layers=16, hidden_size=256, intermediate_size=512)

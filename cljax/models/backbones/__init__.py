@@ -4,7 +4,7 @@ Each is three pure functions of a configuration and a tree of weights: `front_en
 `encode`. `cljax.weights.backbones` loads pretrained weights.
 """
 
-from cljax.models.backbones.attention import Prefix
+from cljax.models.backbones.attention import Prefix, portable_attention
 from cljax.models.backbones.config import XLS_R_300M, BackboneConfig
 from cljax.models.backbones.encoder import Encoded, PrefixSegment, encode, stored_prefix
 from cljax.models.backbones.front import embed, front_end, positional_kernel
@@ -22,6 +22,7 @@ __all__ = [
     "embed",
     "encode",
     "front_end",
+    "portable_attention",
     "positional_kernel",
     "random_backbone",
     "stored_prefix",

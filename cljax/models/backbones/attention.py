@@ -1,6 +1,7 @@
 """Self-attention with relative positions, prompt tokens and prefixes."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,15 @@ from jaxtyping import Array, Float
 
 from cljax.models.backbones.config import BackboneConfig
 from cljax.models.backbones.frozen import Layer, recomputed
+
+
+# Unlike a plain flag, this is part of the key under which `jit` keeps what it has traced.
+_portable = jax.make_user_context(False)
+
+
+def portable_attention() -> AbstractContextManager[None]:
+    """What is traced inside leaves cuDNN out, so that it can be exported for any platform."""
+    return _portable(True)
 
 
 class Prefix(NamedTuple):
@@ -85,14 +95,13 @@ def self_attention(
 
 def cudnn_supports(dtype: Any, head_width: int) -> bool:
     """Whether cuDNN's fused attention runs here: 16 bits, on an NVIDIA Ampere GPU or later."""
+    fits = jnp.dtype(dtype).itemsize == 2 and head_width % 8 == 0 and head_width <= 128
+    return fits and not _portable.value and _on_recent_nvidia_gpu()
+
+
+def _on_recent_nvidia_gpu() -> bool:
     device = jax.local_devices()[0]
-    return (
-        jnp.dtype(dtype).itemsize == 2
-        and head_width % 8 == 0
-        and head_width <= 128
-        and "cuda" in device.client.platform_version
-        and float(device.compute_capability) >= 8
-    )
+    return "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
 
 
 def _fused_attention(queries: Array, keys: Array, values: Array, dtype: Any) -> Array:
