@@ -12,7 +12,6 @@ from jaxtyping import Array, Float
 from cljax.models.backbones.config import BackboneConfig
 from cljax.models.backbones.frozen import Layer, recomputed
 
-
 # Unlike a plain flag, this is part of the key under which `jit` keeps what it has traced.
 _portable = jax.make_user_context(False)
 
