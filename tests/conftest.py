@@ -10,6 +10,9 @@ from cljax.train.mappings import drop_programs_if_crowded
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+# An accelerator's float32 products would otherwise keep three digits, too few for comparisons.
+if jax.default_backend() != "cpu":
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

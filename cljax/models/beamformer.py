@@ -1,6 +1,6 @@
 """The adaptive beamformer that turns an array's spectra into one."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import flax.linen as nn
@@ -52,13 +52,13 @@ class Beamformer(nn.Module):
             Conv(self.width, channels, (3, 3), compute=self.compute, name="conv_out"),
             train=train,
         )
-        return x.reshape(2, microphones, *plane)
+        return x.astype(jnp.float32).reshape(2, microphones, *plane)
 
 
 @jax.custom_vjp
 def _steer(spectra: Array, weights: Array) -> tuple[Array, Array]:
     """The real and imaginary part of the sum over microphones of spectrum times weight."""
-    pairs = [(x, weights[:, microphone]) for microphone, x in enumerate(spectra)]
+    pairs = [(spectra[number], weights[:, number]) for number in range(len(spectra))]
     real = [x[0] * w[0] - x[1] * w[1] for x, w in pairs]
     imag = [x[0] * w[1] + x[1] * w[0] for x, w in pairs]
     return sum(real[1:], real[0]), sum(imag[1:], imag[0])
@@ -78,37 +78,44 @@ def _steer_backward(saved: tuple[Array, Array], cotangents: tuple[Array, Array])
 _steer.defvjp(lambda *arrays: (_steer(*arrays), arrays), _steer_backward)
 
 
-def beam_features(spectra: Spectra, weights: Weights) -> Float[Array, "3 frequency batch time"]:
+def beam_features(
+    spectra: Spectra, weights: Weights, compute: Compute
+) -> Float[Array, "3 frequency batch time"]:
     """Log power, and sine and cosine of the phase, of the weighted sum over microphones."""
-    real, imag = _steer(*(x.reshape(*x.shape[:2], -1) for x in (spectra, weights)))
+    real, imag = _steer(*(compute.flat(x, 2) for x in (spectra, weights)))
     power = real**2 + imag**2
     magnitude = jnp.sqrt(power + 1e-12) + 1e-8
     features = jnp.stack([jnp.log(power + 1e-6), imag / magnitude, real / magnitude])
     return features.reshape(3, *spectra.shape[2:])
 
 
-@jax.custom_vjp
-def _overlaps(weights: Weights) -> Float[Array, "batch part microphone microphone"]:
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _overlaps(native: bool, weights: Weights) -> Float[Array, "batch part microphone microphone"]:
+    if native:
+        return jnp.moveaxis((weights[:, :, None] * weights[:, None]).sum((3, 5)), 3, 0)
     rows = jnp.moveaxis(weights, 3, 0)
     rows = rows.reshape(*rows.shape[:3], -1)
     return rows @ rows.mT
 
 
-def _overlaps_backward(weights: Weights, cotangent: Array) -> tuple[Weights]:
+def _overlaps_backward(native: bool, weights: Weights, cotangent: Array) -> tuple[Weights]:
     # A matrix product would have to be transposed back, which costs more than these few sums.
     def mix(part: tuple[Array, Array]) -> Array:
         factors, rows = part
-        return reduce(jnp.add, [factors[:, m, None] * row for m, row in enumerate(rows)])
+        return reduce(jnp.add, [factors[:, m, None] * rows[m] for m in range(len(rows))])
 
-    factors = jnp.repeat(jnp.moveaxis(cotangent + cotangent.mT, 0, 3), weights.shape[4], 3)
-    rows = weights.reshape(*weights.shape[:3], -1)
-    return (jax.lax.map(mix, (factors, rows)).reshape(weights.shape),)
+    factors = jnp.moveaxis(cotangent + cotangent.mT, 0, 3)
+    if native:
+        return (jax.vmap(mix)((factors[..., None], weights)),)
+    parts = jnp.repeat(factors, weights.shape[4], 3), weights.reshape(*weights.shape[:3], -1)
+    return (jax.lax.map(mix, parts).reshape(weights.shape),)
 
 
-_overlaps.defvjp(lambda weights: (_overlaps(weights), weights), _overlaps_backward)
+_overlaps.defvjp(lambda native, weights: (_overlaps(native, weights), weights), _overlaps_backward)
 
 
-def weight_penalties(weights: Weights) -> dict[str, Float[Array, ""]]:
+def weight_penalties(weights: Weights, compute: Compute) -> dict[str, Float[Array, ""]]:
     """How far the microphones' weights are from orthonormal, and from sparse."""
-    excess = _overlaps(weights) - jnp.eye(weights.shape[1])
-    return {"orthogonality": jnp.square(excess).sum(), "sparsity": jnp.abs(weights.ravel()).sum()}
+    excess = _overlaps(compute.native, weights) - jnp.eye(weights.shape[1])
+    sparsity = jnp.abs(compute.flat(weights)).sum()
+    return {"orthogonality": jnp.square(excess).sum(), "sparsity": sparsity}

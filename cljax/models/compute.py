@@ -29,14 +29,27 @@ class Compute:
     Attributes:
         precision: The type of the operands of large products and, on an accelerator, of stored
             activations. Parameters, statistics, losses and the optimiser are float32 either way.
-        convolution: `product` writes each convolution as one matrix product. `native` leaves it
-            to XLA, whose gradient on the CPU is some twenty times slower inside a loop.
+        convolution: `product` writes each convolution as one matrix product, and is a CPU's
+            default. `native`, an accelerator's, leaves it to XLA, channels-last.
         recompute: Whether the backward pass recomputes activations instead of storing them.
     """
 
     precision: Literal["float32", "bfloat16"] = "float32"
-    convolution: Literal["product", "native"] = "product"
+    convolution: Literal["product", "native"] | None = None
     recompute: bool = False
+
+    @property
+    def native(self) -> bool:
+        """Whether convolutions are XLA's own."""
+        return self.convolution == "native" if self.convolution else not on_cpu()
+
+    def flat(self, x: Array, kept: int = 0) -> Array:
+        """An array for elementwise work, with all but its first `kept` axes merged if that pays.
+
+        A CPU vectorises a long last axis several times better. Beside native convolutions, merging
+        would undo their channels-last layout.
+        """
+        return x if self.native else x.reshape(*x.shape[:kept], -1)
 
     def tile_limit(self) -> int | None:
         """The most bytes to work on at once. Only a CPU's caches reward a limit."""

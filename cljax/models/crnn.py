@@ -3,16 +3,12 @@
 from functools import partial
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
 from cljax.models.compute import Compute
 from cljax.models.convolution import Planes
 from cljax.models.layers import BatchNorm, Conv, conv_norm_planes, elu
-
-Groups = Float[Array, "group bin place"]
 
 
 class AttentionMap(nn.Module):
@@ -40,8 +36,8 @@ class AttentionMap(nn.Module):
             conv(wide, channels, taps=(1, 1), use_bias=True, name="conv_out"),
             train=train,
         )
-        # Flat arrays vectorise several times better than those with a short last axis.
-        return (features.ravel() * nn.sigmoid(x.ravel())).reshape(x.shape)
+        features, merit = self.compute.flat(features), self.compute.flat(x)
+        return (features * nn.sigmoid(merit.astype(jnp.float32))).reshape(x.shape)
 
 
 class PoolingBlock(nn.Module):
@@ -55,27 +51,4 @@ class PoolingBlock(nn.Module):
     def __call__(self, x: Planes, *, train: bool) -> Float[Array, "width groups batch time"]:
         conv = Conv(len(x), self.width, (3, 1), compute=self.compute, name="conv")
         norm = BatchNorm(self.width, name="norm")
-        return conv_norm_planes(x, conv, norm, _pooled_elu, pooled_rows=self.bins, train=train)
-
-
-def _pooled_elu(groups: Groups) -> Float[Array, "group place"]:
-    return _pool(elu(groups))
-
-
-@jax.custom_vjp
-def _pool(groups: Groups) -> Float[Array, "group place"]:
-    # One reduction with two results takes a third of the time of `max` and `mean` on the CPU.
-    highest, total = lax.reduce(
-        (groups, groups), (-jnp.inf, 0.0), lambda a, b: (jnp.maximum(a[0], b[0]), a[1] + b[1]), [1]
-    )
-    return highest + total / groups.shape[1]
-
-
-def _pool_backward(groups: Groups, cotangent: Array) -> tuple[Groups]:
-    bins, highest = groups.shape[1], groups.argmax(1)
-    # Joined rather than broadcast: XLA would not vectorise a broadcast within a flat tile.
-    parts = [cotangent * ((highest == row).astype(groups.dtype) + 1 / bins) for row in range(bins)]
-    return (jnp.concatenate(parts, 1).reshape(groups.shape),)
-
-
-_pool.defvjp(lambda groups: (_pool(groups), groups), _pool_backward)
+        return conv_norm_planes(x, conv, norm, elu, pooled_rows=self.bins, train=train)

@@ -1,21 +1,25 @@
 """Layers that start, normalise and update as PyTorch's do. Images are channels-first."""
 
 import math
-from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
-from cljax.models import stage
+from cljax.models import grouped, native, stage
 from cljax.models.compute import Compute
 from cljax.models.convolution import Images, Planes, Window, kernel_matrix, to_images, to_planes
+from cljax.models.native import Activation
+from cljax.models.norm import Moments, normalise
 from cljax.models.tiles import Tiling
 
 NORM_MOMENTUM = 0.1
+import os
+
+MOST_MIXED_CHANNELS = int(os.environ.get("MIX", 4))
 
 
 def uniform(bound: float) -> nn.initializers.Initializer:
@@ -58,12 +62,9 @@ class Conv(nn.Module):
 
     def __call__(self, x: Images) -> Float[Array, "batch features new_height width"]:
         bias = self.bias_or_zero()
-        if self.compute.convolution == "native":
-            x, kernel = (a.astype(self.compute.precision) for a in (x, self.kernel))
-            padding = [(self.padding,) * 2, (self.taps[1] // 2,) * 2]
-            layout = ("NCHW", "HWIO", "NCHW")
-            y = lax.conv_general_dilated(x, kernel, (1, 1), padding, dimension_numbers=layout)
-            return y + bias[:, None, None]
+        if self.compute.native:
+            y = grouped.convolve(to_planes(x), self.kernel, self.padding, self.compute.precision)
+            return to_images((y + native.spread(bias)).astype(y.dtype))
         planes = to_planes(x.astype(jnp.float32))
         parts = _stage(planes.shape, self, lambda z: z)
         return to_images(stage.convolve(parts, planes, kernel_matrix(self.kernel), bias, None))
@@ -72,9 +73,12 @@ class Conv(nn.Module):
     def padding(self) -> int:
         return self.taps[0] // 2 if self.row_padding is None else self.row_padding
 
+    def new_height(self, height: int) -> int:
+        return height + 2 * self.padding - self.taps[0] + 1
+
     def fuses(self) -> bool:
         """Whether `conv_norm` may use its kernel without calling it."""
-        return self.compute.convolution != "native"
+        return True
 
     def bias_or_zero(self) -> Float[Array, "features"]:
         return jnp.zeros(self.features) if self.bias is None else self.bias
@@ -98,15 +102,15 @@ class BatchNorm(nn.Module):
         flat = x.astype(jnp.float32).reshape(len(x), self.channels, -1)
         moments = self.running()
         if train:
-            moments = stage.Moments(flat.mean((0, 2)), flat.var((0, 2)))
+            moments = Moments(flat.mean((0, 2)), flat.var((0, 2)))
             self.track(moments, x.size // self.channels)
-        return stage.normalise(flat, self.scale, self.bias, moments).reshape(x.shape)
+        return normalise(flat, self.scale, self.bias, moments).reshape(x.shape)
 
-    def running(self) -> stage.Moments:
+    def running(self) -> Moments:
         """The statistics that inference uses."""
-        return stage.Moments(self.mean.value, self.var.value)
+        return Moments(self.mean.value, self.var.value)
 
-    def track(self, moments: stage.Moments, count: int) -> None:
+    def track(self, moments: Moments, count: int) -> None:
         """Moves the running statistics towards those of `count` values per channel."""
         if not self.is_initializing():
             unbiased = moments.variance * count / max(count - 1, 1)
@@ -118,7 +122,7 @@ def conv_norm(
     x: Images,
     conv: Conv,
     norm: BatchNorm,
-    activate: Callable[[Array], Array],
+    activate: Activation,
     then: Conv | None = None,
     *,
     train: bool,
@@ -134,7 +138,7 @@ def conv_norm_planes(
     x: Planes,
     conv: Conv,
     norm: BatchNorm,
-    activate: Callable[[Array], Array],
+    activate: Activation,
     then: Conv | None = None,
     *,
     pooled_rows: int | None = None,
@@ -142,41 +146,80 @@ def conv_norm_planes(
 ) -> Planes:
     """`conv_norm` in its own layout, which saves transposing between stages.
 
-    Given `pooled_rows` and no `then`, `activate` gets `[group, pooled_rows, place]` and reduces the
-    middle axis. Rows that fill no group are left out.
+    Given `pooled_rows` and no `then`, each so many rows become one: their maximum plus their mean.
+    Rows that fill no group are left out.
     """
-    x = x.astype(jnp.float32)
-    parts = _stage(x.shape, conv, activate, then, pooled_rows)
     if not conv.fuses():
-        z = to_planes(norm(conv(to_images(x)), train=train))
-        z = z[:, : parts.last.tiling.height * (pooled_rows or 1)]
-        y = parts.activate(z.reshape(len(z), -1)).reshape(len(z), -1, *z.shape[2:])
+        y = to_planes(conv(to_images(x)))
+        y = native.infer(
+            activate, pooled_rows, y, native.Weights(norm.scale, norm.bias), norm.running()
+        )
         return to_planes(then(to_images(y))) if then else y
-    last = kernel_matrix(then.kernel[::-1, ::-1].mT) if then else None
-    weights = stage.StageWeights(kernel_matrix(conv.kernel), norm.scale, norm.bias, last)
     # The norm subtracts the first bias again, so it only ever needs to meet the mean.
-    bias = conv.bias_or_zero()
+    bias, running, compute = conv.bias_or_zero(), norm.running(), conv.compute
+    given = None if train else running._replace(mean=running.mean - bias)
+    form = _native_stage if compute.native else _product_stage
+    run = partial(form, conv, activate, then, pooled_rows, given)
+    weights = conv.kernel, norm.scale, norm.bias, then.kernel if then else None
+    y, moments = (jax.checkpoint(run) if train and compute.recompute else run)(x, *weights)
     if train:
-        run = partial(stage.train, parts)
-        y, moments = (jax.checkpoint(run) if conv.compute.recompute else run)(x, weights)
-        norm.track(moments._replace(mean=moments.mean + bias), parts.first.patch_count)
-    else:
-        moments = norm.running()
-        y = stage.infer(parts, x, weights, moments._replace(mean=moments.mean - bias))
+        count = conv.new_height(x.shape[1]) * math.prod(x.shape[2:])
+        norm.track(moments._replace(mean=moments.mean + bias), count)
     if then is None:
         return y
-    return (y.reshape(len(y), -1) + then.bias_or_zero()[:, None]).reshape(y.shape)
+    flat = compute.flat(y, 1)
+    last_bias = jnp.expand_dims(then.bias_or_zero(), range(1, flat.ndim))
+    return (flat + last_bias).astype(y.dtype).reshape(y.shape)
+
+
+def _native_stage(
+    conv: Conv,
+    activate: Activation,
+    then: Conv | None,
+    pooled_rows: int | None,
+    given: Moments | None,
+    x: Planes,
+    *weights: Any,
+) -> tuple[Planes, Moments]:
+    (first, scale, shift, last), precision = weights, conv.compute.precision
+    # Mixing to a few channels costs less than storing the activations for a convolution.
+    mixes = then is not None and then.taps == (1, 1) and then.features <= MOST_MIXED_CHANNELS
+    inner = native.Weights(scale, shift, last[0, 0] if mixes else None)
+    y = grouped.convolve(x, first, conv.padding, precision)
+    if given is None:
+        y, moments = native.train(activate, pooled_rows, y, inner)
+    else:
+        y, moments = native.infer(activate, pooled_rows, y, inner, given), given
+    return grouped.convolve(y, last, then.padding, precision) if then and not mixes else y, moments
+
+
+def _product_stage(
+    conv: Conv,
+    activate: Activation,
+    then: Conv | None,
+    pooled_rows: int | None,
+    given: Moments | None,
+    x: Planes,
+    *weights: Any,
+) -> tuple[Planes, Moments]:
+    (first, scale, shift, last), x = weights, x.astype(jnp.float32)
+    parts = _stage(x.shape, conv, activate, then, pooled_rows)
+    last = kernel_matrix(last[::-1, ::-1].mT) if then else None
+    matrices = stage.StageWeights(kernel_matrix(first), scale, shift, last)
+    if given is None:
+        return stage.train(parts, x, matrices)
+    return stage.infer(parts, x, matrices, given), given
 
 
 def _stage(
     shape: tuple[int, ...],
     conv: Conv,
-    activate: Callable[[Array], Array],
+    activate: Activation,
     then: Conv | None = None,
     pooled_rows: int | None = None,
 ) -> stage.Stage:
     _, height, batch, width = shape
-    height += 2 * conv.padding - conv.taps[0] + 1
+    height = conv.new_height(height)
     row_bytes = 4 * batch * width * (math.prod(conv.taps) * conv.inputs + conv.features)
     group = pooled_rows or 1
     tiling = Tiling.fit(height, row_bytes, conv.compute.tile_limit(), group)
@@ -185,7 +228,7 @@ def _stage(
     last = Window(taps, padding, tiling.pooled(group), batch, width)
 
     def pool(z: Array) -> Array:
-        return activate(z.reshape(-1, group, first.pitch)).reshape(len(z), -1)
+        return stage.pool(activate(z.reshape(-1, group, first.pitch))).reshape(len(z), -1)
 
     outputs = (then or conv).features
     return stage.Stage(first, pool if pooled_rows else activate, last, outputs, conv.compute)

@@ -49,14 +49,14 @@ class MAlrad(nn.Module):
         spectra = stft(waveforms, sizes.fft_size)
         beamformer = Beamformer(sizes.beamformer_width, compute, name="beamformer")
         weights = beamformer(spectra, train=train)
-        x = beam_features(spectra, weights)
+        x = beam_features(spectra, weights, compute)
         x = AttentionMap(sizes.attention_widths, compute, name="attention")(x, train=train)
         blocks = zip(sizes.block_widths, sizes.pool_bins, strict=True)
         for number, (width, bins) in enumerate(blocks, start=1):
             x = PoolingBlock(width, bins, compute, name=f"block{number}")(x, train=train)
-        frames = x.T.reshape(x.shape[3], x.shape[2], -1)
+        frames = x.T.reshape(x.shape[3], x.shape[2], -1).astype(jnp.float32)
         frames = BidirectionalGRU(sizes.gru_units, name="gru1")(frames)
         embedding = BidirectionalGRU(sizes.gru_units, last_only=True, name="gru2")(frames)[0]
         logits = Linear(2, name="output")(embedding)
         intermediates = {"embedding": embedding, "beam_weights": jnp.moveaxis(weights, 3, 0)}
-        return Output(logits, weight_penalties(weights), intermediates)
+        return Output(logits, weight_penalties(weights, compute), intermediates)

@@ -17,20 +17,12 @@ from jaxtyping import Array, Float
 
 from cljax.models.compute import Compute
 from cljax.models.convolution import Canvas, Index, Padded, Planes, Window
+from cljax.models.norm import Channels, Moments, gain_and_bias, norm_cotangents, normalise
 from cljax.models.tiles import Tiling
 
-NORM_EPSILON = 1e-5
-
-Channels = Float[Array, "channel"]
 Tile = Float[Array, "channel place"]
 Matrix = Float[Array, "patch channel"]
-
-
-class Moments(NamedTuple):
-    """The mean and the biased variance of each channel."""
-
-    mean: Channels
-    variance: Channels
+Groups = Float[Array, "group bin place"]
 
 
 class StageWeights(NamedTuple):
@@ -89,21 +81,9 @@ class Stage:
         return pull_back(self.product(back, dpatches))[0], dlast
 
 
-def _gain_and_bias(scale: Channels, shift: Channels, moments: Moments) -> tuple[Channels, Channels]:
-    """Batch norm as one multiplication and one addition."""
-    gain = scale * lax.rsqrt(moments.variance + NORM_EPSILON)
-    return gain, shift - moments.mean * gain
-
-
-def normalise(y: Tile, scale: Channels, shift: Channels, moments: Moments) -> Tile:
-    """Standardises each channel, then scales and shifts it. `y` may have leading axes."""
-    gain, bias = _gain_and_bias(scale, shift, moments)
-    return y * gain[:, None] + bias[:, None]
-
-
 def infer(stage: Stage, x: Planes, weights: StageWeights, moments: Moments) -> Planes:
     """Runs the stage with given statistics of the first convolution's output."""
-    gain, bias = _gain_and_bias(weights.scale, weights.shift, moments)
+    gain, bias = gain_and_bias(weights.scale, weights.shift, moments)
     return convolve(stage, x, weights.first * gain, bias, weights.last)
 
 
@@ -191,11 +171,10 @@ def _train_backward(stage: Stage, saved: Any, cotangents: Any) -> tuple[Planes, 
         return None, (dz.sum(1), (dz * y).sum(1), dlast), stage.compute.stored(dz)
 
     _, (dshift, dz_y, dlast), dstored = stage.tiling.scan(undo_narrow, None, stored)
-    inverse_deviation = lax.rsqrt(moments.variance + NORM_EPSILON)
-    dscale = (dz_y - moments.mean * dshift) * inverse_deviation
-    gain = weights.scale * inverse_deviation
-    slope = gain * dscale * inverse_deviation / stage.first.patch_count
-    offset = gain * dshift / stage.first.patch_count - slope * moments.mean
+    gain, _ = gain_and_bias(weights.scale, weights.shift, moments)
+    dscale, slope, offset = norm_cotangents(
+        weights.scale, moments, dshift, dz_y - moments.mean * dshift, stage.first.patch_count
+    )
 
     def undo_widen(dx: Canvas, index: Index, y: Tile, dz: Tile) -> Any:
         dy = dz * gain[:, None] - y * slope[:, None] - offset[:, None]
@@ -212,3 +191,23 @@ def _train(stage: Stage, x: Planes, weights: StageWeights) -> tuple[Planes, Mome
 
 
 _train.defvjp(_train_forward, _train_backward)
+
+
+@jax.custom_vjp
+def pool(groups: Groups) -> Float[Array, "group place"]:
+    """The maximum plus the mean of each group's bins."""
+    # One reduction with two results takes a third of the time of `max` and `mean` on the CPU.
+    highest, total = lax.reduce(
+        (groups, groups), (-jnp.inf, 0.0), lambda a, b: (jnp.maximum(a[0], b[0]), a[1] + b[1]), [1]
+    )
+    return highest + total / groups.shape[1]
+
+
+def _pool_backward(groups: Groups, cotangent: Array) -> tuple[Groups]:
+    bins, highest = groups.shape[1], groups.argmax(1)
+    # Joined rather than broadcast: XLA would not vectorise a broadcast within a flat tile.
+    parts = [cotangent * ((highest == row).astype(groups.dtype) + 1 / bins) for row in range(bins)]
+    return (jnp.concatenate(parts, 1).reshape(groups.shape),)
+
+
+pool.defvjp(lambda groups: (pool(groups), groups), _pool_backward)

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 
 from cljax.errors import InputError
 from cljax.models.aasist import Aasist, is_unused
+from cljax.models.compute import Compute
 from cljax.weights.aasist import torch_name, variables_from_torch
 
 QUICK_COMPILE = {"xla_backend_optimization_level": 0}
@@ -37,10 +38,15 @@ def variables(weights):
     return variables_from_torch(weights)
 
 
+@pytest.fixture(scope="module", params=["product", "native"])
+def head(request):
+    return Aasist(compute=Compute(convolution=request.param), dropout=False)
+
+
 @pytest.fixture(scope="module")
-def training_pass(variables, golden):
+def training_pass(head, variables, golden):
     def loss(params, batch_stats, features):
-        output, updated = Aasist(dropout=False).apply(
+        output, updated = head.apply(
             {"params": params, "batch_stats": batch_stats},
             features,
             train=True,
@@ -87,8 +93,8 @@ def infer(model, variables, features):
     return run(variables, features).logits
 
 
-def test_inference_logits(variables, golden):
-    assert_close(infer(Aasist(), variables, golden["features"]), golden["eval_logits"], 2e-5)
+def test_inference_logits(head, variables, golden):
+    assert_close(infer(head, variables, golden["features"]), golden["eval_logits"], 2e-5)
 
 
 def test_short_clip_with_a_frame_left_over(variables, golden, torch_pass):

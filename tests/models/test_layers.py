@@ -133,57 +133,79 @@ CASES = {
     "pointwise": (Sandwich((3, 8, 3), (1, 1)), (2, 3, 4, 4)),
     "separate layers": (Sandwich(fused=False), (3, 2, 7, 5)),
     "separate even kernels": (Sandwich((4, 6, 3), (2, 3), (1, 0), fused=False), (2, 4, 5, 6)),
-    "native": (Sandwich(compute=Compute(convolution="native")), (3, 2, 7, 5)),
     "recompute": (Sandwich(compute=Compute(recompute=True)), (3, 2, 7, 5)),
     "pooling with a remainder": (Pooling(12, 4), (3, 3, 9, 5)),
     "pooling single bins": (Pooling(6, 1), (4, 5, 3, 3)),
-    "native pooling": (Pooling(4, 2, Compute(convolution="native")), (2, 3, 5, 3)),
+    "ten outputs": (Sandwich((3, 8, 10), (1, 1)), (2, 3, 4, 4)),
 }
 
 
+@pytest.fixture(params=["product", "native"])
+def cases(request):
+    """`CASES` with one form of convolution."""
+    return {
+        name: (replace(module, compute=replace(module.compute, convolution=request.param)), shape)
+        for name, (module, shape) in CASES.items()
+    }
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_training_matches_the_textbook(case):
-    module, shape = CASES[case]
+def test_training_matches_the_textbook(cases, case):
+    module, shape = cases[case]
     check(module, *example(module, shape))
 
 
-@pytest.mark.parametrize("case", ["one utterance", "even kernel", "pooling with a remainder"])
-def test_inference_matches_the_textbook(case):
-    module, shape = CASES[case]
+@pytest.mark.parametrize("case", ["pointwise", "even kernel", "pooling with a remainder"])
+def test_inference_matches_the_textbook(cases, case):
+    module, shape = cases[case]
     check(module, *example(module, shape), train=False)
 
 
-@pytest.fixture(params=["cpu with a tile for each row", "accelerator"])
-def any_device(request, monkeypatch):
-    monkeypatch.setattr(compute, "on_cpu", lambda: request.param != "accelerator")
-    if "row" in request.param:
-        monkeypatch.setattr(compute, "CPU_TILE_BYTES", 1)
+@pytest.fixture(params=["product in tiles of a row", "product in one tile", "native"])
+def form(request, monkeypatch):
+    monkeypatch.setattr(compute, "on_cpu", lambda: "row" in request.param)
+    monkeypatch.setattr(compute, "CPU_TILE_BYTES", 1)
+    return request.param.split()[0]
 
 
-def test_lanes_under_vmap_are_independent(any_device):
-    module, shape = CASES["odd batch"]
+@pytest.mark.parametrize("shared_input", [False, True])
+def test_lanes_under_vmap_are_independent(form, shared_input):
+    module, shape = Sandwich(compute=Compute(convolution=form)), (3, 2, 7, 5)
     lanes = [example(module, shape, seed) for seed in range(2)]
-    stacked = jax.tree.map(lambda *parts: np.stack(parts), *lanes)
-    found = quick_jit(jax.vmap(with_gradients(fast, module, True)))(*stacked)
+    variables, x = jax.tree.map(lambda *parts: np.stack(parts), *lanes)
+    mapped = jax.vmap(with_gradients(fast, module, True), (0, None if shared_input else 0))
+    found = quick_jit(mapped)(variables, x[1] if shared_input else x)
     second = jax.tree.map(lambda a: np.asarray(a)[1], found)
     assert_close(second, reference(module, *lanes[1]), 2e-5, 2e-4)
 
 
-def test_bfloat16_only_rounds(any_device, monkeypatch):
+def test_each_utterance_of_each_lane_has_its_own_gradient():
+    module = Sandwich(compute=Compute(convolution="native"))
+    lanes = [example(module, (3, 2, 7, 5), seed) for seed in range(2)]
+    variables, x = jax.tree.map(lambda *parts: np.stack(parts), *lanes)
+    of_utterances = jax.vmap(with_gradients(fast, module, False), (None, 0))
+    found = quick_jit(jax.vmap(of_utterances))(variables, x[:, :, None])
+    expected = reference(module, lanes[1][0], x[1, 2:], train=False)
+    assert_close(jax.tree.map(lambda a: np.asarray(a)[1, 2], found), expected, 2e-5, 2e-4)
+
+
+@pytest.mark.parametrize("case", ["odd batch", "pointwise", "pooling single bins"])
+def test_bfloat16_only_rounds(form, case, monkeypatch):
     # Outside a loop, the CPU lacks some of the bfloat16 products that accelerators have.
     if Compute().tile_limit() is None:
         rounded = Compute.operand
         monkeypatch.setattr(Compute, "operand", lambda *a: rounded(*a).astype(jnp.float32))
-    module, shape = CASES["odd batch"]
-    module = replace(module, compute=Compute("bfloat16"))
+    module, shape = CASES[case]
+    module = replace(module, compute=Compute("bfloat16", form))
     variables, x = example(module, shape)
     found = quick_jit(with_gradients(fast, module, True))(variables, x)
-    assert {leaf.dtype for leaf in jax.tree.leaves(found)} == {np.dtype("float32")}
+    gradients, (_, statistics) = found
+    assert {leaf.dtype for leaf in jax.tree.leaves((gradients, statistics))} == {np.dtype("f")}
     assert_close(found, reference(module, variables, x), 3e-2, 1e-4)
 
 
-def test_tied_maxima_count_once():
-    module, shape = CASES["pooling with a remainder"]
+def test_tied_maxima_count_once(cases):
+    module, shape = cases["pooling with a remainder"]
     variables, x = example(module, shape)
     arguments = variables, np.zeros_like(x)
     (found, _), _ = quick_jit(with_gradients(fast, module, False))(*arguments)
@@ -192,9 +214,9 @@ def test_tied_maxima_count_once():
 
 
 @pytest.mark.parametrize(("offset", "spread"), [(0, 0), (-13.8, 0), (100, 1)])
-def test_statistics_survive_silence_and_offsets(offset, spread):
+def test_statistics_survive_silence_and_offsets(cases, offset, spread):
     # A pointwise kernel meets no zero padding, which would itself add variance.
-    module = Sandwich(taps=(1, 1))
+    module = replace(cases["odd batch"][0], taps=(1, 1))
     variables, x = example(module, (4, 2, 65, 32))
     variables["batch_stats"]["norm"]["var"] *= 0
     x = offset + spread * x

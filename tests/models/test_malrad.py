@@ -55,18 +55,20 @@ def test_parameter_count_is_the_papers():
     assert optax.tree.size(params["beamformer"]) == 9_416
 
 
-def test_inference_matches_golden(golden, weights_file):
+@pytest.mark.parametrize("form", ["product", "native"])
+def test_inference_matches_golden(golden, weights_file, form):
     sizes, _, variables = read_malrad(weights_file)
-    apply = jax.jit(MAlrad(sizes).apply, static_argnames="train")
+    apply = jax.jit(MAlrad(sizes, Compute(convolution=form)).apply, static_argnames="train")
     logits = apply(variables, golden["waveforms"], train=False).logits
     assert_close(logits, golden["eval_logits"], 5e-5)
 
 
-def test_training_matches_golden(golden, weights_file):
+@pytest.mark.parametrize("form", ["product", "native"])
+def test_training_matches_golden(golden, weights_file, form):
     sizes, _, variables = read_malrad(weights_file)
 
     def loss(params, waveforms):
-        output, changed = MAlrad(sizes).apply(
+        output, changed = MAlrad(sizes, Compute(convolution=form)).apply(
             {**variables, "params": params}, waveforms, train=True, mutable="batch_stats"
         )
         losses = optax.softmax_cross_entropy_with_integer_labels(output.logits, golden["labels"])
@@ -118,6 +120,6 @@ def test_per_utterance_gradients_add_up_to_the_batchs():
         return jax.grad(score)(variables["params"])
 
     gradient = jax.jit(gradient, static_argnums=0, compiler_options=QUICK_COMPILE)
-    singles = [gradient(Compute(), waveform[None]) for waveform in waveforms]
+    singles = [gradient(Compute(convolution="product"), waveform[None]) for waveform in waveforms]
     total = jax.tree.map(lambda *parts: sum(map(np.asarray, parts)), *singles)
     assert_close(total, gradient(Compute(convolution="native"), waveforms), 2e-4)
