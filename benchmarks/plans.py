@@ -9,7 +9,6 @@ python benchmarks/plans.py --json
 python benchmarks/plans.py --only naive,rfprompt --kernels 20
 """
 
-
 import contextlib
 import dataclasses
 import json

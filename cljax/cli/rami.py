@@ -50,14 +50,6 @@ def run(options: Options) -> None:
     run_sweep(options, experiment_of(options, hosts), hosts)
 
 
-def usual_precision(options: SweepOptions) -> Literal["float32", "bfloat16"]:
-    """The backbone's precision, unless --precision is given."""
-    from cljax.models.compute import on_cpu
-
-    halved = not on_cpu() and options.recipe == "default"
-    return "bfloat16" if halved else "float32"
-
-
 def experiment_of(options: Options, hosts: "Hosts") -> "Experiment":
     """Reads the protocol and the backbone's configuration that the options name."""
     from cljax.cli.progress import progress_bar
@@ -82,7 +74,7 @@ def experiment_of(options: Options, hosts: "Hosts") -> "Experiment":
             speech=options.speech,
             distinct_fakes=options.distinct_fakes,
             recipe=options.recipe,
-            compute=compute_of(options, usual_precision(options)),
+            compute=compute_of(options, options.recipe),
             caching=Caching(options.cache_precision, options.cache_gb),
             on_progress=lambda done, total: show("Simulating the corpus", done, total),
         )

@@ -46,7 +46,7 @@ def run(options: Options) -> None:
             tasks=options.tasks,
             microphones=options.microphones,
             recipe=options.recipe,
-            compute=compute_of(options),
+            compute=compute_of(options, options.recipe),
             on_progress=lambda done, total: show("Simulating the corpus", done, total),
             on_left_out=left_out.append,
         )

@@ -55,7 +55,7 @@ def run(options: Options) -> None:
     from rich.console import Console
 
     from cljax.cli.process import set_up_process
-    from cljax.cli.sweep import folder_of, run_sweep
+    from cljax.cli.sweep import as_begun, folder_of, run_sweep
     from cljax.report.folder import print_pages
     from cljax.runs.config import extend
     from cljax.runs.estimate import rehearse
@@ -70,6 +70,7 @@ def run(options: Options) -> None:
     folders = {conditions: out / RUNS_FOLDER / conditions.folder_name for conditions in experiments}
     # A fault in the last run must not wait for the others to train.
     for conditions, folder in folders.items():
+        experiments[conditions] = as_begun(options, experiments[conditions], folder)
         planned = plan(experiments[conditions])
         extend(folder, stored_config(folder), planned.identity, planned.request)
         if len(folders) > 1 and not options.dry_run:

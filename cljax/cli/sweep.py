@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from rich.console import Console
 from rich.filesize import decimal
@@ -13,9 +13,9 @@ from rich.table import Table
 from cljax.cli.options import MachineOptions, SweepOptions
 from cljax.cli.progress import progress_bar
 from cljax.errors import InputError
-from cljax.models.compute import Compute
+from cljax.models.compute import Compute, on_cpu
 from cljax.runs.estimate import Estimate, estimate
-from cljax.runs.experiment import Experiment, run_experiment
+from cljax.runs.experiment import Experiment, Recipe, run_experiment, stored_config
 from cljax.runs.layout import REPORT_FOLDER
 from cljax.runs.results import DIAGNOSTICS_FOLDER, FAILURES_FILE, read_results
 from cljax.train.devices import Hardware
@@ -24,11 +24,21 @@ from cljax.train.sweep import Keeping, Status
 from cljax.train.training import Training
 
 
-def compute_of(
-    options: MachineOptions, usual: Literal["float32", "bfloat16"] = "float32"
-) -> Compute:
-    """The arithmetic that the options ask for."""
+def compute_of(options: MachineOptions, recipe: Recipe = "default") -> Compute:
+    """The arithmetic that the options ask for in a new run."""
+    halved = recipe == "default" and not on_cpu()
+    usual: Literal["float32", "bfloat16"] = "bfloat16" if halved else "float32"
     return Compute(precision=options.precision or usual, recompute=options.recompute)
+
+
+def as_begun(options: MachineOptions, experiment: Experiment, folder: Path) -> Experiment:
+    """Unless told otherwise, a run keeps the precision that it began with, on whatever device."""
+    if options.precision or (stored := stored_config(folder)) is None:
+        return experiment
+    benchmark: Any = experiment.benchmark
+    compute = dataclasses.replace(benchmark.compute, precision=stored["settings"]["precision"])
+    benchmark = dataclasses.replace(benchmark, compute=compute)
+    return dataclasses.replace(experiment, benchmark=benchmark)
 
 
 def hardware_of(options: MachineOptions) -> Hardware:
@@ -57,6 +67,7 @@ def run_sweep(
     """Trains an experiment, then writes and prints its report; or only sizes it."""
     simulated = experiment.benchmark.corpus.simulated
     folder = folder_of(options, experiment.benchmark.identity()["benchmark"], simulated)
+    experiment = as_begun(options, experiment, folder)
     hardware, keeping = hardware_of(options), Keeping(options.keep_notes, options.snapshot_seconds)
     if options.dry_run:
         return _print_estimate(estimate(experiment, folder, hardware, keeping), folder, simulated)

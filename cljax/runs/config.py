@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from cljax.optim.paths import by_path
 from cljax.runs.results import FORMAT_VERSION
 from cljax.train.methods import Method
 from cljax.train.plan import Course, Ordering, check_same_tasks, courses
+from cljax.version import versions
 
 Config = dict[str, Any]
 _FINGERPRINTS = {
@@ -47,8 +47,8 @@ def extend(folder: Path, stored: Config | None, identity: Config, request: Confi
     """
     identity, request = json.loads(json.dumps([identity, request]))
     if stored is None:
-        versions = {package: version(package) for package in ("cljax", "jax", "flax", "optax")}
-        return {"format_version": FORMAT_VERSION, **identity, **request, "versions": versions}
+        software = versions("jax", "flax", "optax")
+        return {"format_version": FORMAT_VERSION, **identity, **request, "versions": software}
 
     identity.pop("about", None)
     old_methods, new_methods = stored["method_definitions"], request["method_definitions"]
