@@ -23,9 +23,9 @@ def run(options: Options) -> None:
     from cljax.runs import throughput
     from cljax.runs.remasc import PAPER, SMALL
 
+    set_up_process(options.cpu_devices)
     scale = SMALL if options.quick else PAPER
     workload = throughput.Workload(scale, compute_of(options), hardware_of(options))
-    set_up_process(options.cpu_devices)
     print("Compiling and timing; about a minute.", file=sys.stderr)
     rates, study = throughput.measure_throughput(workload), throughput.study_work()
     trained = {name: rate * workload.batch_size for name, rate in rates.steps_per_second.items()}

@@ -10,7 +10,8 @@ class MachineOptions:
     """How the machine is used."""
 
     precision: Literal["float32", "bfloat16"] | None = None
-    """The large activations' type. By default float32; for aasist on an accelerator, bfloat16."""
+    """The large activations' type. By default a run's own; in a new one float32, or bfloat16 for
+    the default recipe on an accelerator."""
     recompute: bool = False
     """Save memory by recomputing activations in the backward pass."""
     lanes: int | None = None

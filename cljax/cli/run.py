@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import tyro
 
 from cljax.cli.options import SweepOptions
-from cljax.cli.rami import CacheOptions, usual_precision
+from cljax.cli.rami import CacheOptions
 from cljax.cli.tables import TableOptions
 from cljax.errors import InputError
 
@@ -74,9 +74,7 @@ def run(options: Options) -> None:
         backbone=options.backbone,
         layers=options.layers,
         adjust_training=lambda usual: training_of(options, usual),
-        compute=lambda model: compute_of(
-            options, usual_precision(options) if model == "aasist" else "float32"
-        ),
+        compute=lambda model: compute_of(options),
         caching=Caching(options.cache_precision, options.cache_gb),
     )
     corpus = benchmark.corpus

@@ -3,7 +3,6 @@
 Under `vmap`, lanes become the groups of one convolution, with each lane beside its channels.
 """
 
-import os
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from jaxtyping import Array
 from cljax.models.convolution import Kernel, Planes
 
 # Tensor cores read a place's channels sixteen bytes at a time.
-ALIGNED_BYTES = int(os.environ.get("ALIGN", 16))
+ALIGNED_BYTES = 16
 
 
 def convolve(x: Planes, kernel: Kernel, row_padding: int, precision: str) -> Planes:
@@ -28,10 +27,9 @@ def convolve(x: Planes, kernel: Kernel, row_padding: int, precision: str) -> Pla
 
 
 def _in_groups(row_padding: int, x: Planes, kernel: Kernel) -> Planes:
-    padding = [(row_padding,) * 2, (kernel.shape[1] // 2,) * 2]
-    layout, groups = ("CHNW", "HWIO", "CHNW"), len(x) // kernel.shape[2]
-    if int(os.environ.get("SWAP", 1)):
-        layout, padding, kernel = ("CHNW", "WHIO", "CHNW"), padding[::-1], kernel.swapaxes(0, 1)
+    # Naming the width first lays arrays out as [batch, time, frequency, channel], as spectra come.
+    layout, groups = ("CHNW", "WHIO", "CHNW"), len(x) // kernel.shape[2]
+    padding, kernel = [(kernel.shape[1] // 2,) * 2, (row_padding,) * 2], kernel.swapaxes(0, 1)
     return lax.conv_general_dilated(x, kernel, (1, 1), padding, None, None, layout, groups)
 
 

@@ -17,9 +17,7 @@ from cljax.models.norm import Moments, normalise
 from cljax.models.tiles import Tiling
 
 NORM_MOMENTUM = 0.1
-import os
-
-MOST_MIXED_CHANNELS = int(os.environ.get("MIX", 4))
+MOST_MIXED_CHANNELS = 4
 
 
 def uniform(bound: float) -> nn.initializers.Initializer:
