@@ -1,6 +1,8 @@
-"""Trees of arrays on disk, as Orbax checkpoints. Loading one runs no code from it."""
+"""Trees of arrays on disk, as Orbax checkpoints with checksums. Loading runs no code from one."""
 
 import functools
+import hashlib
+import json
 import logging
 import multiprocessing
 import os
@@ -18,26 +20,58 @@ from orbax.checkpoint import v1 as orbax
 from cljax.errors import InputError
 from cljax.optim.paths import Tree
 
+CHECKSUMS_FILE = "checksums.json"
 # Orbax numbers its operations with one counter, so a load can leave a save waiting for ever.
 _ONE_AT_A_TIME = threading.Lock()
 
 
 def save_tree(path: Path, tree: Tree) -> None:
-    """Writes dictionaries and lists of arrays to a new folder."""
-    _alone(orbax.save, path.absolute(), jax.tree.map(np.asarray, tree))
+    """Writes a dictionary of arrays, or of dictionaries and lists of them, to a new folder."""
+    tree = jax.tree.map(np.asarray, tree)
+    _alone(orbax.save, path.absolute(), tree)
+    (path / CHECKSUMS_FILE).write_text(json.dumps(_checksums(tree)))
 
 
 def load_tree(path: Path, only: Sequence[str] | None = None) -> Tree:
-    """Reads them back as NumPy arrays: all, or those of some top-level entries that are there."""
+    """Reads them back as NumPy arrays: all, or those of some top-level entries that are there.
+
+    Raises:
+        InputError: What was read is not what was written. The first release wrote no checksums,
+            and so its checkpoints are taken as they are.
+    """
     try:
         if only is None:
-            return _alone(orbax.load, path.absolute())
-        return _alone(_load_parts, path.absolute(), only)
-    except (OSError, ValueError, KeyError) as error:
+            tree = _alone(orbax.load, path.absolute())
+        else:
+            tree = _alone(_load_parts, path.absolute(), only)
+        if (path / CHECKSUMS_FILE).exists():
+            written = json.loads((path / CHECKSUMS_FILE).read_bytes())
+            if _checksums(tree) != {n: x for n, x in written.items() if only is None or n in only}:
+                raise ValueError("it is damaged, as its checksum does not match.")
+    except MemoryError:
+        raise
+    except Exception as error:  # Orbax reports damage as errors of many types, this one included.
         raise InputError(
             f"Cannot read the checkpoint {path}: {error}\nRestore it, or delete the seed_ folder "
             "that holds it and run the command again."
         ) from error
+    return tree
+
+
+def _checksums(tree: Tree) -> dict[str, str]:
+    """A SHA-256 of each top-level entry's names, types, shapes and values."""
+
+    def checksum(entry: Tree) -> str:
+        leaves = jax.tree.leaves_with_path(entry)
+        named = {jax.tree_util.keystr(keys, simple=True, separator="/"): x for keys, x in leaves}
+        total = hashlib.sha256()
+        for name in sorted(named):
+            values = np.asarray(named[name])
+            total.update(f"{name} {values.dtype.name} {values.shape}".encode())
+            total.update(values.ravel().view(np.uint8).data)
+        return total.hexdigest()
+
+    return {name: checksum(entry) for name, entry in tree.items()}
 
 
 def _load_parts(path: Path, names: Sequence[str]) -> Tree:

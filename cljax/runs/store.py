@@ -60,7 +60,7 @@ def read_outcome(paths: RunPaths, node: Node) -> dict[str, Any] | None:
     return _read_json(folder / OUTCOME_FILE) | dev
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -204,7 +204,7 @@ class RunStore:
         if not epochs:
             return None
         latest = folder / str(max(epochs))
-        history = json.loads((latest / OUTCOME_FILE).read_bytes())
+        history = _read_json(latest / OUTCOME_FILE)
         return Snapshot(load_tree(latest / STATE_FOLDER)["leaves"], history)
 
     def has_note(self, node: Node) -> bool:
