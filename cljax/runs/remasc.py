@@ -161,6 +161,9 @@ def load_remasc(
     counts = {MICROPHONES[number] for number in corpus.table["device"].unique()}
     microphones = microphones or max(counts)
     preprocessing = Preprocessing(
-        samples=scale.samples, microphones=microphones, fit_channels=counts != {microphones}
+        samples=scale.samples,
+        microphones=microphones,
+        fit_channels=counts != {microphones},
+        resampler="sinc" if recipe == "published" else "soxr",
     )
     return Remasc(corpus, preprocessing, scale.sizes, scale.training, recipe, compute or Compute())

@@ -9,6 +9,8 @@ from cljax.data.remasc import read_remasc
 from cljax.data.simulation import SimulationSettings, simulate
 from cljax.data.simulation.environments import PLAZA
 from cljax.errors import InputError
+from cljax.runs.config import describe_request, extend
+from cljax.runs.remasc import load_remasc
 
 
 @pytest.fixture(scope="module")
@@ -101,3 +103,12 @@ def test_wrong_paths_and_choices_are_explained(tiny):
     ]:
         with pytest.raises(InputError, match=message):
             read_remasc(path, **options)
+
+
+def test_a_published_run_does_not_go_on_with_another_resampler(tmp_path):
+    default, published = (load_remasc(recipe=recipe) for recipe in ("default", "published"))
+    assert (default.preprocessing.resampler, published.preprocessing.resampler) == ("soxr", "sinc")
+    request, released = describe_request([], [], 1), published.identity()
+    del released["settings"]["preprocessing"]["resampler"]
+    with pytest.raises(InputError, match=r"resampler was .* now sinc"):
+        extend(tmp_path, released | request, published.identity(), request)
