@@ -13,7 +13,8 @@ PARTIAL_SUFFIX = ".partial"
 
 def cache_folder() -> Path:
     """Where decoded audio, simulated corpora and compiled programs are kept."""
-    return Path(os.environ.get("CLJAX_CACHE") or platformdirs.user_cache_dir("cljax"))
+    given = os.environ.get("CLJAX_CACHE")
+    return Path(given).expanduser().absolute() if given else platformdirs.user_cache_path("cljax")
 
 
 def remove(path: Path) -> None:

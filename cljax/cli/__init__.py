@@ -21,6 +21,7 @@ COMMANDS = {
     "metrics": "compute EER, DCF and Cllr from a score file",
     "protocols": "build the five deepfake protocols",
     "bench": "time this machine, and project the full study",
+    "cache": "show or empty the cache",
 }
 RESUMABLE = ("remasc", "rami", "run", "update", "study")
 USAGE = "\n".join(

@@ -6,13 +6,13 @@ import itertools
 import json
 import math
 import os
-import shutil
+import time
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,16 +20,19 @@ import numpy as np
 from filelock import FileLock
 from jaxtyping import Float, UInt8
 
+from cljax.data import cache_space
 from cljax.data.audio import Preprocessing, check_channels, read_input
 from cljax.data.corpus import Corpus, split_problems
-from cljax.data.decoding import AudioError
+from cljax.data.decoding import AudioError, Recording
 from cljax.errors import InputError, raise_problems
-from cljax.files import atomic, cache_folder
+from cljax.files import atomic, cache_folder, discard
 
 # Part of the key: raise it when decoding changes, so that older caches are not read.
-AUDIO_FORMAT_VERSION = 2
+AUDIO_FORMAT_VERSION = 3
 ITEMS_IN_FLIGHT = 128
 MAX_THREADS = 16
+# File systems tell the time in steps: of a few milliseconds, or on some of whole seconds.
+FINE_TICK_SECONDS, COARSE_TICK_SECONDS = 0.02, 2.0
 # A reader that knows each file's channel count gives it here, so that fitting hides no fault.
 CHANNELS_COLUMN = "expected_channels"
 
@@ -50,7 +53,10 @@ class CachedAudio(NamedTuple):
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """Some of the waveforms, without mapping their pages."""
-        return read_rows(Path(str(self.waveforms.filename)), rows)
+        try:
+            return read_rows(Path(str(self.waveforms.filename)), rows)
+        except FileNotFoundError:  # The map outlives an entry that was dropped.
+            return np.array(self.waveforms[rows])
 
 
 class DigestedAudio(NamedTuple):
@@ -70,37 +76,67 @@ def cache_entry(kind: str, key: Any) -> Path:
     return cache_folder() / kind / digest(key)[:32]
 
 
-def build_once(kind: str, key: Any, build: Callable[[Path], None], needed_bytes: int = 0) -> Path:
+def build_once(
+    kind: str,
+    key: Any,
+    build: Callable[[Path], None],
+    needed_bytes: int = 0,
+    *,
+    sources: Sequence[Path | str] = (),
+    limit_bytes: float | None = None,
+) -> Path:
     """Returns the cache's folder for `key`, first having `build` fill it if it is not there.
 
     The folder appears whole or not at all. A second process waits for the first one's result.
+    It stays until this process ends or releases its kind.
 
     Args:
         kind: The part of the cache, such as "audio".
         key: Everything that the content depends on, as JSON data.
         build: Writes into the empty folder that it is given.
         needed_bytes: About how much it writes, so that a full disk is reported beforehand.
+        sources: The user's files that it is made from. It is dropped when one of them goes.
+        limit_bytes: The bound on the whole cache, if not the usual one.
     """
-    folder = cache_entry(kind, key)
-    if folder.is_dir():
-        return folder
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            if folder.is_dir():
+    folder, limit = cache_entry(kind, key), limit_bytes or cache_space.limit_bytes()
+    with writing_to_cache(kind, needed_bytes):
+        cache_space.private_folder(kind)
+        cache_space.claim(folder)
+        with FileLock(folder.with_suffix(".lock"), mode=0o600):
+            if cache_space.is_whole(folder):
                 return folder
+            discard(folder)
+            if needed_bytes > limit:
+                raise InputError(
+                    f"The {kind} cache needs {needed_bytes / 1e9:.3g} GB, and the whole cache is "
+                    f"bound to {limit / 1e9:.3g} GB. Set CLJAX_CACHE_GB to a larger number."
+                )
+            if needed_bytes > cache_space.room_bytes(math.inf):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            cache_space.make_room(limit, needed_bytes)
+            cache_space.record(folder, needed_bytes, sources)
             with atomic(folder) as scratch:
-                if shutil.disk_usage(folder.parent).free < needed_bytes:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                scratch.mkdir()
+                scratch.mkdir(0o700)
                 build(scratch)
+                written = list(scratch.rglob("*"))
+                for path in written:
+                    path.chmod(0o700 if path.is_dir() else 0o600)
+                cache_space.record(folder, sum(path.stat().st_size for path in written), sources)
+        cache_space.make_room(limit)
+    return folder
+
+
+@contextmanager
+def writing_to_cache(kind: str, needed_bytes: int = 0) -> Iterator[None]:
+    """Turns a failed write into a message."""
+    try:
+        yield
     except OSError as error:
         size = f" ({needed_bytes / 1e6:,.0f} MB)" if needed_bytes else ""
         raise InputError(
-            f"Cannot write the {kind} cache{size} in {folder.parent}: {error.strerror or error}. "
+            f"Cannot write the {kind} cache{size} in {cache_folder()}: {error.strerror or error}. "
             "Make room there, or set CLJAX_CACHE to another folder."
         ) from error
-    return folder
 
 
 def write_array(
@@ -185,8 +221,8 @@ def _decode_once(
         digests = []
 
         def waveforms() -> Iterator[np.ndarray]:
-            for waveform, samples_digest in _decode_corpus(corpus, preprocessing, on_progress):
-                digests.append(np.frombuffer(samples_digest, np.uint8))
+            for waveform, content in _decode_corpus(corpus, preprocessing, on_progress):
+                digests.append(np.frombuffer(content, np.uint8))
                 if keep_waveforms:
                     yield waveform
 
@@ -195,7 +231,11 @@ def _decode_once(
         write_array(folder / "digests.npy", (len(table), 32), digests, np.uint8)
 
     key = [AUDIO_FORMAT_VERSION, settings, keep_waveforms, file_stamps(corpus)]
-    folder = build_once("audio", key, build, keep_waveforms * cache_bytes(corpus, preprocessing))
+    needed_bytes = keep_waveforms * cache_bytes(corpus, preprocessing)
+    with writing_to_cache("audio"):
+        cache_space.release("audio")
+        cache_space.drop_stale()
+    folder = build_once("audio", key, build, needed_bytes, sources=source_files(corpus))
     digests = np.load(folder / "digests.npy")
     columns = [table[name].tolist() for name in ("id", "label", "task", "split")]
     content = hashlib.sha256(digests.tobytes()).hexdigest()
@@ -222,14 +262,39 @@ def file_stamps(corpus: Corpus) -> list[Any]:
             members = {m.filename: (m.filename, m.file_size, m.CRC) for m in archive.infolist()}
             return [members.get(path) for path in paths]
 
-    def stamp(path: Path) -> Any:
+    return path_stamps(paths)
+
+
+def path_stamps(paths: Iterable[Path | str]) -> list[Any]:
+    """For each file, values that change with its content, even if its size and date are kept."""
+    stamps, newest_ns = list[Any](), 0
+    for path in map(Path, paths):
         try:
             status = path.stat()
+            # No program can set the time of a file's last change, but Windows does not keep it.
+            changed = zlib.crc32(path.read_bytes()) if os.name == "nt" else status.st_ctime_ns
         except OSError:
-            return None
-        return str(path.absolute()), status.st_size, status.st_mtime_ns
+            stamps.append(None)
+            continue
+        dates = status.st_mtime_ns, changed
+        stamps.append((str(path.absolute()), status.st_size, status.st_ino, *dates))
+        newest_ns = max(newest_ns, status.st_ctime_ns)
+    # A second change within the same step of the clock would leave the stamp as it is.
+    tick = FINE_TICK_SECONDS if newest_ns % 10**9 else COARSE_TICK_SECONDS
+    time.sleep(min(max(newest_ns / 1e9 + tick - time.time(), 0), tick))
+    return stamps
 
-    return [stamp(Path(path)) for path in paths]
+
+def source_files(corpus: Corpus) -> list[Path | str]:
+    """The files on disk that hold a corpus's audio."""
+    return [corpus.archive] if corpus.archive else corpus.table["path"].tolist()
+
+
+def samples_digest(recording: Recording) -> bytes:
+    """Taken before resampling, whose rounding may differ between processors."""
+    content = hashlib.sha256(recording.waveform.T.tobytes())
+    content.update(f"{recording.sample_rate_hz} {recording.waveform.shape}".encode())
+    return content.digest()
 
 
 def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
@@ -258,10 +323,7 @@ def _decode_corpus(
                 check_channels(path, len(recording.waveform), channels)
             except AudioError as error:
                 return error
-            # Taken before resampling, whose rounding may differ between processors.
-            content = hashlib.sha256(recording.waveform.T.tobytes())
-            content.update(f"{recording.sample_rate_hz} {recording.waveform.shape}".encode())
-            return waveform, content.digest()
+            return waveform, samples_digest(recording)
 
         for result in map_in_threads(decode_one, files, on_progress):
             if isinstance(result, AudioError):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-import shutil
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -12,17 +12,19 @@ import jax
 import numpy as np
 import pandas as pd
 
-from cljax.data.audio import Preprocessing, decode
+from cljax.data import cache_space
+from cljax.data.audio import Preprocessing, read_input
 from cljax.data.cache import (
     Progress,
     build_once,
     cache_entry,
     map_in_threads,
     read_rows,
+    samples_digest,
     write_array,
+    writing_to_cache,
 )
 from cljax.errors import InputError
-from cljax.files import cache_folder, discard
 from cljax.models.backbones import Backbone, BackboneConfig
 from cljax.models.compute import on_cpu
 from cljax.models.speech import HEAD_ONLY, frozen_inputs, pooled_depths
@@ -42,8 +44,8 @@ class Caching:
 
     Attributes:
         precision: Of the frames. Vectors are float32.
-        limit_gb: The most disk to use; by default what is free. If the whole corpus needs more,
-            only the task in training is kept, and the rest is computed when it is read.
+        limit_gb: The most disk to use; by default the cache's bound. If the whole corpus needs
+            more, only the task in training is kept, and the rest is computed when it is read.
     """
 
     precision: Literal["float16", "float32"] = "float16"
@@ -121,7 +123,7 @@ class FeatureCache:
         on_progress: Progress | None = None,
     ) -> None:
         self._backbone, self._blank, self._on_progress = backbone, blank, on_progress
-        self._paths = table["path"].tolist()
+        self._paths, self._digests = table["path"].tolist(), audio_digests
         self._parts: list[_Part] = []
         self._part_of, self._place_of = np.zeros((2, len(table)), int)
         for (task, split, _), found in table.groupby(["task", "split", "label"]).indices.items():
@@ -145,25 +147,8 @@ class FeatureCache:
     def hold(self, tasks: Sequence[str], names: tuple[str, ...]) -> None:
         """Stores the tasks' training and dev sets, and the test sets if the corpus fits whole."""
         self._seen_bundles.update(bundles(names))
-        entries = [(part, bundle) for bundle in self._seen_bundles for part in self._parts]
-        stored = [entry for entry in entries if self._folder(*entry).is_dir()]
-        room = shutil.disk_usage(cache_folder()).free - SPARE_DISK_BYTES
-        room += sum(self._bytes(*entry) for entry in stored)
-        if self._blank.caching.limit_gb is not None:
-            room = min(room, self._blank.caching.limit_gb * 1e9)
-        all_fits = sum(self._bytes(*entry) for entry in entries) <= room
-        needed = [p for p in self._parts if (all_fits if p.split == "test" else p.task in tasks)]
-        wanted = [(part, bundle) for part in needed for bundle in bundles(names)]
-        if (size := sum(self._bytes(*entry) for entry in wanted)) > room:
-            raise InputError(
-                f"The features of task {'+'.join(tasks)} take {size / 1e9:.3g} GB, and there is "
-                f"room for {max(room, 0) / 1e9:.3g}. Raise --cache-gb, delete other runs' features "
-                f"in {cache_folder() / 'features'}, or set CLJAX_CACHE to a larger disk."
-            )
-        if not all_fits:
-            for folder in {self._folder(*e) for e in stored} - {self._folder(*e) for e in wanted}:
-                discard(folder)
-        missing = [entry for entry in wanted if entry not in stored]
+        with writing_to_cache("features"):
+            missing, bound = self._reserve(tasks, names)
         done, total = 0, sum(len(part.rows) for part, _ in missing)
 
         def advance(rows: int) -> None:
@@ -174,7 +159,48 @@ class FeatureCache:
 
         for part, bundle in missing:
             write = partial(self._write, part, bundle, advance)
-            build_once("features", self._key(part, bundle), write, self._bytes(part, bundle))
+            key, size = self._key(part, bundle), self._bytes(part, bundle)
+            sources = [self._paths[row] for row in part.rows]
+            build_once("features", key, write, size, sources=sources, limit_bytes=bound)
+
+    def _reserve(
+        self, tasks: Sequence[str], names: tuple[str, ...]
+    ) -> tuple[list[tuple[_Part, tuple[str, ...]]], float]:
+        """Makes room. Returns the entries still to be made, and the bound on the whole cache."""
+        entries = [(part, bundle) for bundle in self._seen_bundles for part in self._parts]
+        folders = {entry: self._folder(*entry) for entry in entries}
+        cache_space.release("features")
+        cache_space.claim(*folders.values())
+        stored = {entry for entry in entries if cache_space.is_whole(folders[entry])}
+        limit_gb, bound = self._blank.caching.limit_gb, cache_space.limit_bytes()
+        room = cache_space.room_bytes(bound if limit_gb is None else math.inf, SPARE_DISK_BYTES)
+        room += sum(self._bytes(*entry) for entry in stored)
+        if limit_gb is not None:
+            room, bound = min(room, limit_gb * 1e9), max(bound, limit_gb * 1e9)
+        all_fits = sum(self._bytes(*entry) for entry in entries) <= room
+        needed = [p for p in self._parts if (all_fits if p.split == "test" else p.task in tasks)]
+        wanted = [(part, bundle) for part in needed for bundle in bundles(names)]
+        if (size := sum(self._bytes(*entry) for entry in wanted)) > room:
+            raise InputError(
+                f"The features of task {'+'.join(tasks)} take {size / 1e9:.3g} GB, and there is "
+                f"room for {max(room, 0) / 1e9:.3g}. Raise --cache-gb, or set CLJAX_CACHE to a "
+                "larger disk."
+            )
+        if not all_fits:
+            cache_space.release("features")
+            cache_space.claim(*(folders[entry] for entry in wanted))
+            cache_space.drop([e for e in cache_space.entries() if e.path in folders.values()])
+        missing = [entry for entry in wanted if not cache_space.is_whole(folders[entry])]
+        cache_space.make_room(bound, sum(self._bytes(*e) for e in missing), SPARE_DISK_BYTES)
+        return missing, bound
+
+    def _clip(self, row: int) -> np.ndarray:
+        recording, clip = read_input(Path(self._paths[row]), self._blank.preprocessing)
+        if samples_digest(recording) != self._digests[row].tobytes():
+            raise InputError(
+                f"{recording.name} has changed since the run began. Restore it, or start a new run."
+            )
+        return clip
 
     def _write(
         self, part: _Part, bundle: tuple[str, ...], advance: Callable[[int], None], folder: Path
@@ -196,7 +222,7 @@ class FeatureCache:
     def _compute(self, rows: Rows, bundle: tuple[str, ...]) -> Iterator[dict[str, np.ndarray]]:
         size = frozen_batch_size()
         paths, shapes = [self._paths[row] for row in rows], self.row(bundle)
-        clips = map_in_threads(lambda path: decode(Path(path), self._blank.preprocessing), paths)
+        clips = map_in_threads(self._clip, rows.tolist())
         for start in range(0, len(rows), size):
             count = min(size, len(rows) - start)
             waveforms = np.pad([next(clips)[0] for _ in range(count)], ((0, size - count), (0, 0)))

@@ -10,31 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+from noise_files import STEREO, write_corpus, zipped
 
 from cljax.data.audio import Preprocessing, decode
 from cljax.data.cache import build_once, cache_audio, cache_bytes, write_array
-from cljax.data.corpus import Corpus
 from cljax.errors import InputError
-
-STEREO = Preprocessing(samples=400, microphones=2)
-
-
-def write_corpus(folder, size=12):
-    folder.mkdir()
-    rows = []
-    for index in range(size):
-        path = folder / f"u{index}.wav"
-        soundfile.write(path, np.random.default_rng(index).uniform(-1, 1, (900, 2)), 22050)
-        split = ("train", "test")[index // 2 % 2]
-        rows.append((path.stem, str(path), "a", split, str(index), index % 2))
-    columns = ["id", "path", "task", "split", "speaker", "label"]
-    return Corpus(folder, pd.DataFrame(rows, columns=columns), ("a",))
-
-
-def zipped(corpus):
-    archive = Path(shutil.make_archive(str(corpus.source), "zip", corpus.source))
-    table = corpus.table.assign(path=corpus.table["id"] + ".wav")
-    return dataclasses.replace(corpus, table=table, archive=archive)
 
 
 @pytest.fixture
@@ -114,13 +94,14 @@ def test_damaged_zip_member_is_named(corpus):
         cache_audio(corpus, Preprocessing(samples=123, microphones=2))
 
 
-def test_full_disk_is_explained_and_leaves_nothing():
+def test_full_disk_is_explained_and_leaves_nothing(monkeypatch):
     def fill_disk(folder):
         (folder / "half").touch()
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.raises(InputError, match=r"No space left.*CLJAX_CACHE"):
         build_once("full", 0, fill_disk)
+    monkeypatch.setenv("CLJAX_CACHE_GB", "inf")
     with pytest.raises(InputError, match="No space left"):
         build_once("full", 0, lambda _: pytest.fail("started without room"), needed_bytes=2**70)
     assert list(build_once("full", 0, lambda _: None).iterdir()) == []

@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 
 import chex
 import numpy as np
@@ -95,3 +96,28 @@ def test_features_too_large_for_16_bits_are_refused(load):
     benchmark.backbone.weights["projection"]["kernel"] *= 1e6
     with pytest.raises(InputError, match="--cache-precision float32"):
         benchmark.prepare().problem.source.read(ROWS, NAMES)
+
+
+def test_one_backbone_after_another_stays_within_the_bound(load, cache, monkeypatch):
+    def size_bytes():
+        return sum(path.stat().st_size for path in cache.glob("*/*.npy"))
+
+    first = load().prepare().problem.source
+    first.hold(["1", "2", "3", "4"], NAMES)
+    expected, rows, bound = first.read(ROWS, NAMES), stored_rows(cache), 1.5 * size_bytes()
+    monkeypatch.setenv("CLJAX_CACHE_GB", str(bound / 1e9))
+    load(seed=1).prepare().problem.source.hold(["1", "2", "3", "4"], NAMES)
+    assert size_bytes() <= bound
+    assert rows <= stored_rows(cache) < 2 * rows
+    chex.assert_trees_all_equal(first.read(ROWS, NAMES), expected)
+
+
+def test_audio_that_changes_during_a_run_is_not_stored_as_the_old(load, tmp_path):
+    benchmark = load()
+    paths = benchmark.corpus.table["path"].tolist()
+    paths[0] = shutil.copy(paths[0], tmp_path)
+    corpus = dataclasses.replace(benchmark.corpus, table=benchmark.corpus.table.assign(path=paths))
+    source = dataclasses.replace(benchmark, corpus=corpus).prepare().problem.source
+    shutil.copy(paths[1], paths[0])
+    with pytest.raises(InputError, match="has changed since the run began"):
+        source.hold(["1", "2", "3", "4"], NAMES)

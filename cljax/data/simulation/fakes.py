@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import signal
 
-from cljax.data.cache import Progress, build_once
+from cljax.data.cache import Progress, build_once, path_stamps
 from cljax.data.corpus import GENUINE, SPOOF
 from cljax.data.output import new_folder
 from cljax.data.rami.builder import write_protocols
@@ -111,14 +111,10 @@ def preset_protocols(speech: Path | None = None, on_progress: Progress | None = 
     """The folder of the five small protocols used when no data is given, made on first use."""
     settings = FakeSettings(speech=Path(speech).expanduser().resolve() if speech else None)
     recorded = find_talkers(settings.speech).values() if settings.speech else []
-    stamps = [
-        (str(path), path.stat().st_size, path.stat().st_mtime_ns)
-        for files in recorded
-        for path in files
-        if path.exists()
-    ]
-    key = [json.dumps(_describe(settings), default=str), stamps]
-    return build_once("simulated", key, lambda folder: _write_corpus(settings, folder, on_progress))
+    sources = [path for files in recorded for path in files]
+    key = [json.dumps(_describe(settings), default=str), path_stamps(sources)]
+    write = functools.partial(_write_corpus, settings, on_progress=on_progress)
+    return build_once("simulated", key, write, sources=sources)
 
 
 def _describe(settings: FakeSettings) -> dict[str, Any]:
