@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -36,7 +37,7 @@ class Options(CacheOptions, SweepOptions, TableOptions):
     seeds: int = 1
     """How many seeds."""
     seconds: float | None = None
-    """How much of each file's start is heard. By default 1 for malrad, and 2 or 4 for aasist."""
+    """How much of each file's speech is heard. By default 1 for malrad, and 2 or 4 for aasist."""
     microphones: int | None = None
     """The channels that malrad takes. By default the most that a file has."""
     backbone: str | None = None
@@ -53,12 +54,13 @@ def run(options: Options) -> None:
     if not options.manifests:
         raise InputError("Give a manifest: a table with the columns path and label.")
     from cljax.cli.process import set_up_process
+    from cljax.cli.progress import progress_bar
     from cljax.cli.sweep import compute_of, run_sweep, training_of
     from cljax.data.rami import task_titles
     from cljax.data.task_names import orderings_in_keys
     from cljax.runs.experiment import Experiment
     from cljax.runs.features import Caching
-    from cljax.runs.own import load_own
+    from cljax.runs.own import load_own, ready_for
 
     hosts = set_up_process(options.cpu_devices)
     benchmark = load_own(
@@ -79,11 +81,14 @@ def run(options: Options) -> None:
     )
     corpus = benchmark.corpus
     orderings = orderings_in_keys(options.orderings, task_titles(corpus))
+    folder = options.out or Path("runs", corpus.source.resolve().stem)
+    with progress_bar(hosts) as show:
+        listening = partial(show, "Finding speech")
+        benchmark = ready_for(benchmark, folder, listening, listen=not options.dry_run)
     if hosts.rank == 0:
         _introduce(benchmark, options.scale)
     references = options.references and len(corpus.tasks) > 1
     experiment = Experiment(benchmark, options.method, orderings, options.seeds, references)
-    folder = options.out or Path("runs", corpus.source.resolve().stem)
     run_sweep(dataclasses.replace(options, out=folder), experiment, hosts)
 
 
@@ -108,8 +113,8 @@ def _introduce(benchmark: "OwnRemasc | OwnRami", scale: str) -> None:
         model = f"aasist on {benchmark.config.layers} layers of {benchmark.scale.backbone}"
     else:
         model = f"malrad with {heard.microphones} microphone{'s' * (heard.microphones != 1)}"
-    seconds = heard.samples / heard.sample_rate_hz
-    print(f"Model: {model}, at the {scale} scale. It hears each file's first {seconds:g} s.")
+    part = f"{heard.samples / heard.sample_rate_hz:g} s{' of speech' * heard.speech}"
+    print(f"Model: {model}, at the {scale} scale. It hears each file's first {part}.")
     if len(corpus.tasks) == 1:
         values = corpus.table.drop(columns=OWN_COLUMNS).nunique()
         if columns := ", ".join(values.index[values.between(2, MAX_TASKS)]):

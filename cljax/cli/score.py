@@ -68,11 +68,7 @@ def run(options: Options) -> None:
     threshold = detector.threshold if options.threshold is None else options.threshold
     if threshold is None and options.format == "csv":
         _warn("this run has no threshold from dev data. For decisions, give --threshold.")
-    if saved.config.get("own_data") and not detector.preprocessing.speech:
-        _warn(
-            "this detector was trained on each file's start, so silence or an offset can sway it. "
-            "One that is trained anew hears only the speech."
-        )
+    _warn(*detector.preprocessing.remarks)
 
     results, failed = score_files(detector, recordings["path"], options.windows), 0
     channels = set[int]()

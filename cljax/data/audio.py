@@ -74,6 +74,15 @@ class Preprocessing:
         return "it" if kept >= channels else f"the first {kept} of its {channels} channels"
 
     @property
+    def remarks(self) -> tuple[str, ...]:
+        """What someone who uses such a model on their own recordings must know."""
+        remark = (
+            "This model was trained on the start of each file as it is, and keeps to that, so "
+            "silence or an offset can sway it. A new run on your recordings hears only speech."
+        )
+        return (remark,) * (self.holds_speech and not self.speech)
+
+    @property
     def holds_speech(self) -> bool:
         """Whether speech can be told from other sound in a clip of this rate and length."""
         return self.sample_rate_hz == speech.RATE_HZ and self.samples >= speech.MIN_SAMPLES

@@ -1,7 +1,8 @@
 """A corpus: a table of utterances, whatever format it came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -21,6 +22,7 @@ class Corpus:
         tasks: Task names, in their usual order.
         simulated: Whether the audio is simulated, so that outputs can say so.
         archive: The zip file that holds the paths, if they are not on disk.
+        about: What a run records of it, as JSON data.
         leave_out_hint: How to run without the tasks that lack a class, for messages.
         remarks: What the reader decided or noticed that its user should know.
         is_own: Whether a user listed it, so that its splits must be searched for copies.
@@ -32,6 +34,7 @@ class Corpus:
     tasks: tuple[str, ...]
     simulated: bool = False
     archive: Path | None = None
+    about: dict[str, Any] = field(default_factory=dict, kw_only=True)
     leave_out_hint: str = "add some, or leave this task out"
     remarks: tuple[str, ...] = ()
     is_own: bool = False

@@ -124,6 +124,8 @@ def plan(experiment: Experiment) -> Plan:
     check_size(len(methods) * len(orderings) * experiment.seeds)
     request = describe_request(methods, orderings, experiment.seeds)
     identity |= {"simulated": corpus.simulated, "tasks": corpus.tasks}
+    if corpus.about:
+        identity["about"] = identity.get("about", {}) | corpus.about
     identity["settings"] = {"training": dataclasses.asdict(training)} | identity["settings"]
     return Plan(methods, prefix_tree(requested_courses(request)), identity, request)
 

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Literal
 
 from cljax.data.audio import Preprocessing
+from cljax.data.cache import Progress
 from cljax.data.labels import GenuineLabel
 from cljax.data.listings import Reading
 from cljax.data.manifest import Manifests, inspect_manifest
 from cljax.data.rami import task_titles
+from cljax.data.speechless import without_speechless
 from cljax.data.survey import MAX_CHANNELS, shortcut_remarks, survey_audio
 from cljax.errors import raise_problems
 from cljax.models.compute import Compute
 from cljax.runs import rami, remasc
 from cljax.runs.config import Config
+from cljax.runs.experiment import stored_config
 from cljax.runs.features import Caching
 from cljax.strategies.registry import STRATEGIES
 from cljax.train.training import Training
@@ -26,7 +29,7 @@ BENCHMARK_OF: dict[Model, str] = {"malrad": "remasc", "aasist": "rami"}
 MIN_SECONDS, MAX_SECONDS = 0.5, 30.0
 SAMPLE_RATE_HZ = Preprocessing().sample_rate_hz
 
-# The presets hear less than the silence with which many real recordings begin.
+# The presets are for simulated clips, and hear too little of real speech.
 REMASC_SCALES = {
     "small": dataclasses.replace(
         remasc.SMALL,
@@ -91,7 +94,7 @@ def load_own(
             Failing that, `malrad` if every recording has several channels, and else `aasist`.
         methods: The list that will be trained. It only guides the choice of model.
         scale: `paper` takes the sizes and the schedule of the model's paper.
-        seconds: How much of each recording's start is heard, in place of the scale's.
+        seconds: How much of each recording's speech is heard, in place of the scale's.
         microphones: The channels that M-ALRAD takes; by default the most that a recording has.
         backbone: A Hugging Face name or a folder, in place of the scale's.
         layers: How many of the backbone's first layers to keep, in place of the scale's.
@@ -126,7 +129,10 @@ def load_own(
             # M-ALRAD decides at the last frame, and learns little through a silent tail.
             pad="repeat",
             fit_channels=True,
+            speech=True,
         )
+        about = {"fewest_channels": int(headers["channels"].min())}
+        corpus = dataclasses.replace(corpus, about=about)
         training = adjust_training(usual.training)
         return OwnRemasc(corpus, preprocessing, usual.sizes, training, compute=compute(model))
     base = RAMI_SCALES[scale]
@@ -136,10 +142,41 @@ def load_own(
         layers=base.layers if layers is None else layers,
         samples=samples or base.samples,
         training=adjust_training(base.training),
+        speech=True,
     )
     config = load_config(chosen.backbone, layers=chosen.layers)
     data = dict.fromkeys(("pool", "protocol", "distinct_fakes"))
     return OwnRami(corpus, data, chosen, config, "default", compute(model), caching or Caching())
+
+
+def ready_for(
+    benchmark: OwnRemasc | OwnRami,
+    folder: Path,
+    on_progress: Progress | None = None,
+    *,
+    listen: bool = True,
+) -> OwnRemasc | OwnRami:
+    """Leaves out the files without speech, unless a run that hears each file's start goes on.
+
+    Args:
+        benchmark: From `load_own`.
+        folder: The run's, which may be new.
+        on_progress: Follows the search for speech.
+        listen: If false, no audio is read and no file is left out.
+    """
+    stored = stored_config(folder)
+    if not stored or stored["settings"]["preprocessing"].get("speech"):
+        if not listen:
+            return benchmark
+        corpus = without_speechless(benchmark.corpus, benchmark.preprocessing, on_progress)
+        return dataclasses.replace(benchmark, corpus=corpus)
+    starts = dataclasses.replace(benchmark.preprocessing, speech=False)
+    remarks = benchmark.corpus.remarks + starts.remarks
+    corpus = dataclasses.replace(benchmark.corpus, remarks=remarks)
+    if isinstance(benchmark, OwnRami):
+        scale = dataclasses.replace(benchmark.scale, speech=False)
+        return dataclasses.replace(benchmark, corpus=corpus, scale=scale)
+    return dataclasses.replace(benchmark, corpus=corpus, preprocessing=starts)
 
 
 def _needs_of_methods(methods: str) -> dict[str, Model]:

@@ -66,6 +66,7 @@ class Scale:
     Attributes:
         backbone: A name on the Hugging Face hub, or a folder.
         layers: How many of its first layers to keep; None is all.
+        speech: Hear only the speech of each recording, where the paper takes its start.
     """
 
     backbone: str
@@ -74,10 +75,13 @@ class Scale:
     samples: int
     training: Training
     seeds: int = 1
+    speech: bool = False
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(samples=self.samples, pad="repeat", normalise="standard")
+        return Preprocessing(
+            samples=self.samples, pad="repeat", normalise="standard", speech=self.speech
+        )
 
 
 PAPER = Scale("facebook/wav2vec2-xls-r-300m", None, PUBLISHED_SIZES, 64_600, TRAINING)

@@ -87,8 +87,8 @@ def speech_benchmark(
 ) -> Rami:
     """The run's benchmark on another corpus."""
     config, source = saved.settings("backbone", BackboneConfig), _source(saved, backbone)
-    sizes, samples = saved.settings("model", AasistSizes), saved.preprocessing.samples
-    scale = Scale(source, config.layers, sizes, samples, saved.training)
+    sizes, heard = saved.settings("model", AasistSizes), saved.preprocessing
+    scale = Scale(source, config.layers, sizes, heard.samples, saved.training, speech=heard.speech)
     data = dict.fromkeys(("pool", "protocol", "distinct_fakes"))
     benchmark = Rami(corpus, data, scale, config, saved.config["recipe"], compute, _caching(saved))
     _check_fingerprint(saved, source, benchmark.backbone.fingerprint)

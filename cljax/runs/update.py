@@ -15,6 +15,7 @@ from cljax.data.corpus import Corpus
 from cljax.data.labels import GenuineLabel
 from cljax.data.listings import Reading
 from cljax.data.manifest import inspect_manifest
+from cljax.data.speechless import without_speechless
 from cljax.data.survey import channel_remarks, shortcut_remarks, survey_audio
 from cljax.data.task_names import task_key
 from cljax.errors import InputError, raise_problems
@@ -90,9 +91,13 @@ def read_new_task(
     if saved.preprocessing.fit_channels:
         remarks += channel_remarks(headers["channels"], saved.preprocessing.microphones)
     remarks += shortcut_remarks(headers)
-    return dataclasses.replace(
-        corpus, table=table, tasks=tuple(new), remarks=corpus.remarks + remarks
+    remarks += saved.preprocessing.remarks
+    fewest = min(saved.config.get("about", {}).get("fewest_channels", 1), headers["channels"].min())
+    about = {"fewest_channels": int(fewest), "without_speech": []}
+    corpus = dataclasses.replace(
+        corpus, table=table, tasks=tuple(new), remarks=corpus.remarks + remarks, about=about
     )
+    return without_speechless(corpus, saved.preprocessing)
 
 
 def _old_test_rows(saved: Saved, table: pd.DataFrame) -> tuple[pd.Series, tuple[str, ...]]:
@@ -218,7 +223,9 @@ def _identity(saved: Saved, course: Course, corpus: Corpus, backbone: Path | str
     titles = {task: saved.shown(task) for task in saved.course.ordering}
     origin = {"method": course.name, "ordering": saved.node.ordering, "seed": course.seed}
     return {key: old[key] for key in _INHERITED if key in old} | {
-        "about": old.get("about", {}) | ({"backbone": str(backbone)} if backbone else {}),
+        "about": old.get("about", {})
+        | corpus.about
+        | ({"backbone": str(backbone)} if backbone else {}),
         "own_data": True,
         "simulated": old["simulated"] or corpus.simulated,
         "tasks": course.ordering,

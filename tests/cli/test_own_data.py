@@ -65,10 +65,10 @@ def test_a_format_that_gives_the_class_away_is_remarked(tmp_path):
 
 
 def test_a_short_recording_fills_the_clip_up_to_the_frame_that_decides(tmp_path):
-    manifest = write_recordings(tmp_path, manifest_rows("a"), [(2, 16_000)], seconds=0.25)
+    manifest = write_recordings(tmp_path, manifest_rows("a"), [(2, 16_000)], seconds=0.5)
     clip = decode(tmp_path / manifest_rows("a")["path"][0], load_own(manifest).preprocessing)
-    assert clip[:, :4000].any()
-    np.testing.assert_array_equal(clip[:, -4000:], clip[:, :4000])
+    periods = [n for n in range(4096, 8001, 64) if np.array_equal(clip[:, n:], clip[:, :-n])]
+    assert periods and clip[:, -512:].any()
 
 
 @pytest.mark.slow

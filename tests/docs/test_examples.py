@@ -4,10 +4,10 @@ import importlib
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import soundfile
 from manual import PAGES, ROOT, Block, bash, blocks, call, statements
+from own_recordings import voice
 
 from cljax.data.simulation import SimulationSettings, simulate
 
@@ -28,7 +28,7 @@ TRIALS = [("a", 2.5, "bonafide"), ("b", 0.1, "bonafide"), ("c", 0.3, "spoof"), (
 
 def write_clip(path, seed=0):
     """Of the same shape as the detector page's, so that the two pages share programs."""
-    soundfile.write(path, np.random.default_rng(seed).normal(0, 0.1, (8000, 2)), 16_000)
+    soundfile.write(path, voice(seed, channels=2), 16_000)
 
 
 def write_recordings(path):
