@@ -87,7 +87,8 @@ class Detector:
 
         Args:
             folder: The `--out` of a training command or of `cljax update`.
-            method: By default the first that the run was asked for, with references last.
+            method: By default the first that the run was asked for, with references last. Of a
+                grid it is the setting that was chosen on dev data.
             ordering: The tasks learned, as in `2-1`; an ordering's first tasks will do. By
                 default the whole of the run's first ordering.
             seed: By default the lowest whose training finished.

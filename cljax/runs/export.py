@@ -17,6 +17,7 @@ from cljax.data import speech
 from cljax.data.audio import SILENT_PEAK, VARIANCE_FLOOR, Preprocessing
 from cljax.data.output import new_folder
 from cljax.errors import InputError
+from cljax.models.backbones import portable_attention
 from cljax.models.output import bonafide_score
 from cljax.optim.paths import by_path, replace_paths
 from cljax.runs.detector import Detector
@@ -87,7 +88,7 @@ def export_detector(
     waveforms = jax.ShapeDtypeStruct(shape, np.float32)
     function: Any = (lambda waveforms: scores(waveforms, weights)) if embed_weights else scores
     arguments = (waveforms,) if embed_weights else (waveforms, weights)
-    with new_folder(folder) as scratch:
+    with new_folder(folder) as scratch, portable_attention():
         exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(*arguments)
         (scratch / PROGRAM_FILE).write_bytes(exported.serialize())
         (scratch / WEIGHTS_FILE).write_bytes(save(weights))

@@ -7,6 +7,7 @@ import chex
 import numpy as np
 import pytest
 import soundfile
+from own_recordings import voice
 from tiny_backbones import write_tiny_backbone
 from tiny_rami import cheap_head  # noqa: F401
 from tiny_recordings import exported_scores, manifest, write_recordings
@@ -24,6 +25,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cheap_head")]
 @pytest.mark.parametrize("method", ["rfprompt", "analytic(units=16)"])
 def test_a_speech_run_scores_updates_and_exports_with_its_own_backbone(method, tmp_path):
     rows = write_recordings(tmp_path, (1, 2), microphones=1, samples=8000)
+    for number, (path, label) in enumerate(zip(rows.path, rows.label, strict=True)):
+        soundfile.write(tmp_path / path, voice(number, 0.5, muffled=label), 16_000)
     rows["task"] = rows["task"].map({1: "=old, one", 2: "new-one"})
     backbone = write_tiny_backbone(tmp_path / "backbone", hidden_size=24)
     benchmark = load_own(
