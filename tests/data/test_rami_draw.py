@@ -7,6 +7,7 @@ import pytest
 
 from cljax.cli import protocols as command
 from cljax.data import rami
+from cljax.data.manifest import inspect_manifest
 from cljax.data.rami.draw import draw_pool
 from cljax.data.rami.mechanisms import PACKAGED_TABLE, read_mechanisms
 from cljax.data.rami.sources.asvspoof5 import LISTS, read_asvspoof5
@@ -133,6 +134,19 @@ def test_too_little_or_missing_data_is_named(settings, tmp_path):
         with pytest.raises(InputError, match=message):
             rami.draw_protocols(dataclasses.replace(settings, **change), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_asvspoof5s_audio_is_found_beside_the_folder_of_its_lists(tmp_path):
+    root, lists = tmp_path / "ASVspoof5", tmp_path / "ASVspoof5" / "ASVspoof5_protocols"
+    write_asvspoof5(root)
+    expected = read_asvspoof5(root)["audio_path"].tolist()
+    lists.mkdir()
+    for name, _ in LISTS.values():
+        (root / name).rename(lists / name)
+    for given in (tmp_path, root, lists):
+        assert read_asvspoof5(given)["audio_path"].tolist() == expected
+    for given, count in ((tmp_path, 48), (root, 48), (lists / LISTS["train"][0], 16)):
+        assert sorted(inspect_manifest(given)[0].table["path"]) == sorted(expected[:count])
 
 
 def test_official_lists_are_read_and_their_attacks_known(shared_data, tmp_path):

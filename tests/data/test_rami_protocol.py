@@ -11,6 +11,7 @@ from real_protocol import write_real_protocol
 from cljax.data import rami
 from cljax.data.audio import Preprocessing
 from cljax.data.cache import cache_audio
+from cljax.data.rami import manifests
 from cljax.errors import InputError
 
 
@@ -56,7 +57,7 @@ def test_argument_then_variable_then_manifest_folder(pool, protocol, monkeypatch
     def first_path(*root):
         return rami.read_protocol(protocol, *root).table["path"][0]
 
-    with pytest.raises(InputError, match=r"None of the audio.*RFPROMPT_DATA_ROOT"):
+    with pytest.raises(InputError, match=r"not found.*RFPROMPT_DATA_ROOT"):
         first_path()
     task = protocol / FOLDERS["b"][0]
     shutil.copytree(pool / "corpora", task / "corpora")
@@ -150,3 +151,21 @@ def test_real_audio_of_mixed_formats_is_converted(shared_data, tmp_path):
     waveforms = cache_audio(corpus, preprocessing).waveforms
     assert waveforms.shape == (120, 1, 32_000)
     np.testing.assert_allclose(waveforms.std(axis=-1), 1, atol=0.02)
+
+
+def test_the_corpus_folders_that_the_lists_expect_are_named(protocol, tmp_path):
+    names = ["ASVspoof2019_LA", "ASVspoof5", "CodecFake", "AT-ADD-Track2"]
+    copy, root = shutil.copytree(protocol, tmp_path / "lists"), tmp_path / "datasets"
+    for manifest in copy.glob("*/*.csv"):
+        rows = manifests.read_manifest(manifest)
+        paths = [f"{names[n % 4]}/{name}.flac" for n, name in enumerate(rows["utt_id"])]
+        manifests.write_manifest(rows.assign(audio_path=paths), manifest)
+        for path in paths:
+            file = root / path.replace("CodecFake", "Codecfake-main")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.touch()
+    with pytest.raises(InputError, match=f"holds {', '.join(names)}:") as error:
+        rami.read_protocol(copy, root)
+    assert str(error.value).count("none under") == 1 and "none under CodecFake" in str(error.value)
+    (root / "Codecfake-main").rename(root / "CodecFake")
+    assert rami.read_protocol(copy, root).tasks == tuple("1234")

@@ -1,12 +1,18 @@
 """Reading one protocol as a corpus."""
 
+import os
 from pathlib import Path
 
 import pandas as pd
 
 from cljax.data.corpus import Corpus, split_problems
 from cljax.data.rami import manifests
-from cljax.data.rami.manifests import DATA_ROOT_VARIABLE, PROTOCOL_FOLDERS, SPLIT_OF_MANIFEST
+from cljax.data.rami.manifests import (
+    DATA_ROOT_VARIABLE,
+    PROTOCOL_FOLDERS,
+    SPLIT_OF_MANIFEST,
+    TASK_COUNT,
+)
 from cljax.data.rami.pool import pool_origin
 from cljax.errors import InputError, raise_problems
 
@@ -51,18 +57,19 @@ def read_protocol(folder: Path | str, data_root: Path | str | None = None) -> Co
 
     Raises:
         InputError: A manifest is faulty, an utterance is listed twice, a split lacks a class,
-            or none of the audio is where the manifests say.
+            or none of a corpus's audio is where the manifests say.
     """
     folder = Path(folder).expanduser().resolve()
     tasks = manifests.task_folders(folder)
     simulated = pool_origin(folder) == "simulated"
     root = manifests.choose_data_root(data_root, use_variable=not simulated)
-    parts, places = [], []
+    parts, places, written = [], [], []
     for number, task in enumerate(tasks, start=1):
         for name, split in SPLIT_OF_MANIFEST.items():
             manifest = task / f"{name}.csv"
             rows = manifests.read_manifest(manifest)
             places += manifests.line_names(manifest, rows)
+            written.append(rows["audio_path"])
             own = {
                 "id": rows.pop("utt_id"),
                 "path": manifests.absolute_paths(rows.pop("audio_path"), manifest, root),
@@ -82,12 +89,29 @@ def read_protocol(folder: Path | str, data_root: Path | str | None = None) -> Co
     names = tuple(table["task"].unique())
     corpus = Corpus(folder, table, names, simulated, leave_out_hint="add some to its manifest")
     raise_problems(f"{folder} cannot be used:", split_problems(corpus))
-    if not any(Path(path).exists() for path in table["path"]):
-        raise InputError(
-            f"None of the audio of {folder} was found, such as {table['path'].iloc[0]}. Set "
-            f"--data-root or {DATA_ROOT_VARIABLE} to the folder at which its relative paths start."
-        )
+    _check_audio(folder, table["path"], pd.concat(written, ignore_index=True))
     return corpus
+
+
+def _check_audio(folder: Path, paths: pd.Series, written: pd.Series) -> None:
+    """Refuses if a whole corpus is absent, and names the folder at which its paths begin."""
+    is_relative = ~written.map(os.path.isabs) & written.str.contains("/")
+    corpora = written.str.split("/", n=1).str[0].where(is_relative, "")
+    absent = {
+        corpus: of_corpus.iloc[0]
+        for corpus, of_corpus in paths.groupby(corpora, sort=False)
+        if not any(map(os.path.exists, of_corpus))
+    }
+    names = [name for name in corpora.unique() if name.strip(".")]
+    # Where the paths begin in many folders, those are no corpora, and only all can be absent.
+    if len(absent) < corpora.nunique() and len(names) > TASK_COUNT:
+        return
+    start = f"that holds {', '.join(names)}" if 0 < len(names) <= TASK_COUNT else ""
+    raise_problems(
+        f"Audio of {folder} was not found. Set --data-root or {DATA_ROOT_VARIABLE} to the folder "
+        f"{start or 'at which its relative paths start'}:",
+        [f"none under {name or 'its paths'}, such as {path}" for name, path in absent.items()],
+    )
 
 
 def task_titles(corpus: Corpus) -> dict[str, str]:
