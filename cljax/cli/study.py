@@ -87,7 +87,8 @@ def run(options: Options) -> None:
     if hosts.rank == 0 and not options.dry_run:
         findings = read_findings(design, experiments, out / RUNS_FOLDER)
         pages = write_study(options.name, findings, out / options.name)
-        print_pages(out / options.name, pages, Console())
+        main = [table for table in pages.tables if table.is_main]
+        print_pages(out / options.name, pages._replace(tables=main), Console())
 
 
 def _fresh(experiment: "Experiment") -> "Experiment":

@@ -11,6 +11,7 @@ import pandas as pd
 from cljax.metrics import significance
 from cljax.report.sequences import collect_sequences
 from cljax.report.study import Study, load_study
+from cljax.report.tables import position_names
 from cljax.runs.experiment import Experiment, plan
 from cljax.runs.results import JOINT
 from cljax.studies import published
@@ -25,6 +26,8 @@ class Measured:
         study: Only the study's methods, orderings and seeds. The folder may hold more.
         by_seed: Indexed by method and seed, with a column for each metric. Orderings of one seed
             share models, so they are averaged; a seed that lacks one is left out.
+        retention: The same, with a column for each step and each place in the ordering.
+        places: The names of those places.
         departures: From the paper's corpus and recipe.
     """
 
@@ -32,6 +35,8 @@ class Measured:
     study: Study
     orderings: list[str]
     by_seed: pd.DataFrame
+    retention: pd.DataFrame
+    places: list[str]
     departures: list[str]
 
 
@@ -75,6 +80,22 @@ class Findings:
         ]
         columns = [*self._names(self.design.rows[0]), "metric", "seed", "value"]
         return pd.DataFrame(lines, columns=columns)
+
+    def retention(self) -> pd.DataFrame:
+        """A line for each row, seed, step and task, indexed by the row's number."""
+        lines = [
+            self._names(row)
+            | {"number": number, "seed": seed, "step": step, "place": place}
+            | {"after": run.places[step], "task": run.places[place], "eer": eer}
+            for number, row in enumerate(self.design.rows)
+            for run in [self.runs[row.conditions]]
+            for (method, seed), eers in run.retention.iterrows()  # type: ignore[misc]
+            if method == row.method
+            for (step, place), eer in eers.items()  # type: ignore[misc]
+        ]
+        own = ["number", "seed", "step", "after", "place", "task", "eer"]
+        columns = [*self._names(self.design.rows[0]), *own]
+        return pd.DataFrame(lines, columns=columns).set_index("number")
 
     def summary(self, metrics: list[str]) -> pd.DataFrame:
         """A line for each row and metric, indexed by the row's number and the metric.
@@ -137,4 +158,10 @@ def _measure(folder: Path, conditions: Conditions, experiment: Experiment) -> Me
         ]
     )
     departures = published.departures(conditions, experiment)
-    return Measured(folder, study, asked["orderings"], by_seed.astype(float), departures)
+    places = position_names(study, sequences)
+    cells = pd.MultiIndex.from_product([range(len(places))] * 2, names=["step", "place"])
+    owners = pd.MultiIndex.from_frame(sequences.metrics[["method", "seed"]])
+    matrices = pd.DataFrame(sequences.eers.reshape(len(owners), len(cells)), owners, cells)
+    retention = matrices[owners.isin(by_seed.index)].groupby(["method", "seed"]).mean()
+    by_seed = by_seed.astype(float)
+    return Measured(folder, study, asked["orderings"], by_seed, retention, places, departures)

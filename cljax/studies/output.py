@@ -36,6 +36,8 @@ def write_study(name: str, findings: Findings, folder: Path) -> Pages:
             shown.append(tables.leads(findings))
         if design.is_grid:
             shown.append(tables.dev_choices(findings))
+        data["retention"] = findings.retention()
+        shown.append(tables.retention(findings, data["retention"]))
         if design.axis:
             drawings[name] = partial(figures.curves, findings)
     shown[0] = dataclasses.replace(

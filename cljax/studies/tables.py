@@ -7,7 +7,7 @@ import pandas as pd
 from cljax.metrics.significance import interval_half_width
 from cljax.report.choice import RULE, compare_on_dev
 from cljax.report.formats import Table
-from cljax.report.tables import RAMI_HEADINGS, p_values, percent
+from cljax.report.tables import RAMI_HEADINGS, ordinal, p_values, percent
 from cljax.studies import published
 from cljax.studies.design import Row
 from cljax.studies.findings import Findings
@@ -32,6 +32,27 @@ def results(findings: Findings, summary: pd.DataFrame) -> Table:
 def by_task(findings: Findings, summary: pd.DataFrame) -> Table:
     title = "Final EER by task, %"
     return _means(findings, summary, task_headings(findings), "final_eer", title, INTERVALS)
+
+
+def retention(findings: Findings, lines: pd.DataFrame) -> Table:
+    """Each row's matrix, from `Findings.retention`. The joint model has no steps, and so none."""
+    design = findings.design
+    rows = [
+        [
+            *_names(findings, design.rows[number]),  # type: ignore[call-overload]
+            after,
+            *(percent(x.mean(), interval_half_width(x)) for _, x in cells.groupby("place")["eer"]),
+        ]
+        for (number, _, after), cells in lines.groupby(["number", "step", "after"])
+    ]
+    # Protocols name their tasks differently, so the columns go by place.
+    places = [ordinal(place + 1) for place in range(len(findings.first.places))]
+    note = (
+        f"{INTERVALS} The columns are the tasks in the order learned; those right of the diagonal "
+        "are not yet learned."
+    )
+    title, names = "Retention: EER on each task after each step, %", [*design.headings, "After"]
+    return Table("retention", title, [*names, *places], rows, note, len(names), is_main=False)
 
 
 def _means(

@@ -81,6 +81,19 @@ def test_figures_come_from_the_scores_and_are_paired_by_seed(out):
             assert line.p == pytest.approx(stats.ttest_rel(eers, reference).pvalue)
 
 
+def test_retention_matrices_hold_each_steps_eers(out):
+    folder = study("components", out)
+    lines = pd.read_csv(folder / "retention.csv").query("method == 'rfprompt'")
+    assert len(lines) == 2 * 2 * 2
+    run = cljax.load_run(out / USUAL_RUN)
+    for line in lines.itertuples():
+        scores = run.scores("rfprompt", ("1", "1-2")[line.step], line.seed)
+        scores = scores[scores["task"] == str(line.place + 1)]
+        assert line.eer == pytest.approx(eer(scores["score"], scores["label"]))
+    forgotten = lines.query("step == 1 and place == 0")["eer"].mean()
+    assert f"{100 * forgotten:.2f}" in (folder / "retention.tex").read_text()
+
+
 def test_overlap_is_that_of_the_stored_experts(out):
     table = pd.read_csv(study("overlap", out) / "seeds.csv").query("seed == 1").set_index("kind")
     state = cljax.load_run(out / USUAL_RUN).state("rfprompt", "1-2", 1)
