@@ -39,7 +39,7 @@ def run_reference(torch, model, waveforms, tokens=None):
     if model.config.model_type == "wav2vec2-bert":
         import transformers
 
-        extractor = transformers.SeamlessM4TFeatureExtractor()
+        extractor = transformers.SeamlessM4TFeatureExtractor(padding_value=1)
         inputs = torch.tensor(extractor(waveforms, sampling_rate=16_000)["input_features"])
     count = 0 if tokens is None else tokens.shape[2]
     seen = {"means": []}

@@ -35,10 +35,16 @@ def drop_out(x: Array, rate: ArrayLike, key: PRNGKeyArray) -> Array:
 
 
 def orthonormal_rows(
-    rng: np.random.Generator, shape: tuple[int, int, int], outside: np.ndarray | None = None
+    rng: np.random.Generator,
+    shape: tuple[int, int, int],
+    outside: np.ndarray | None = None,
+    lowest: float = -1.0,
 ) -> Float[np.ndarray, "layer token width"]:
-    """Random rows, orthonormal in each layer and orthogonal to that layer's rows of `outside`."""
-    rows = np.linalg.qr(rng.random(shape).mT).Q.mT
+    """Random rows, orthonormal in each layer and orthogonal to that layer's rows of `outside`.
+
+    They are made from uniform values between `lowest` and 1.
+    """
+    rows = np.linalg.qr(rng.uniform(lowest, 1, shape).mT).Q.mT
     if outside is not None:
         span = row_space(outside)
         rows = np.linalg.qr((rows - rows @ span.mT @ span).mT).Q.mT

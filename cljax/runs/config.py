@@ -7,6 +7,7 @@ from typing import Any
 
 from cljax.errors import raise_problems
 from cljax.optim.paths import by_path
+from cljax.runs.former import changed_methods
 from cljax.runs.results import FORMAT_VERSION
 from cljax.train.methods import Method
 from cljax.train.plan import Course, Ordering, check_same_tasks, courses
@@ -52,6 +53,11 @@ def extend(folder: Path, stored: Config | None, identity: Config, request: Confi
 
     identity.pop("about", None)
     old_methods, new_methods = stored["method_definitions"], request["method_definitions"]
+    raise_problems(
+        f"{folder} was begun when these methods trained otherwise, and its results would not be "
+        "comparable with new ones. Leave them out, or use another --out folder:",
+        changed_methods(old_methods.values(), new_methods.values()),
+    )
     both = old_methods.keys() & new_methods.keys()
     before = {key: stored.get(key) for key in identity} | {name: old_methods[name] for name in both}
     raise_problems(

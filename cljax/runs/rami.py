@@ -20,6 +20,7 @@ from cljax.runs.config import Config
 from cljax.runs.experiment import Prepared, Recipe
 from cljax.runs.features import BlankFeatures, Caching, FeatureCache, bundles
 from cljax.runs.measures import GROUP_COLUMN
+from cljax.strategies.rainbow import Rainbow
 from cljax.train.devices import tree_bytes
 from cljax.train.methods import Method
 from cljax.train.problem import Network, Problem, Source
@@ -38,7 +39,7 @@ PUBLISHED_METHODS: dict[str, dict[str, Any]] = METHODS | {
     "oiso": {"frozen_mode": "training"},
     "kaprompt": {"parent_fakes": 512, "fit_keys_to": "both"},
     "smope": {"count": "unpenalised"},
-    "rainbow": {"conditioning": "mean", "always_score_evolved": True},
+    "rainbow": {"conditioning": "mean", "fit_keys_to": "both", "key_start": "positive"},
     "rfprompt": {
         "final_norm": False,
         "early_norm": True,
@@ -116,7 +117,11 @@ class Rami:
 
     @property
     def method_defaults(self) -> Mapping[str, Mapping[str, Any]]:
-        return PUBLISHED_METHODS if self.recipe == "published" else METHODS
+        if self.recipe == "published":
+            return PUBLISHED_METHODS
+        # Otherwise a short schedule would end before the evolution networks begin to train.
+        base_epochs = min(Rainbow.base_epochs, self.training.epochs // 2)
+        return METHODS | {"rainbow": {"base_epochs": base_epochs}}
 
     @cached_property
     def backbone(self) -> Backbone:
@@ -126,7 +131,7 @@ class Rami:
             self.compute.precision,
         )
         weights = cast_weights(loaded.weights, precision)
-        return Backbone(loaded.config, weights, f"{loaded.fingerprint} {precision}")
+        return Backbone(self.config, weights, f"{loaded.fingerprint} {precision}")
 
     def identity(self) -> Config:
         return {
@@ -139,7 +144,7 @@ class Rami:
             "settings": {
                 "preprocessing": self.scale.preprocessing.describe(),
                 "model": dataclasses.asdict(self.scale.sizes),
-                "backbone": dataclasses.asdict(self.config),
+                "backbone": dataclasses.asdict(self.config.for_clips(self.scale.samples)),
                 "precision": self.compute.precision,
                 "cache_precision": self.caching.precision,
                 "distinct_fakes": self.data["distinct_fakes"],

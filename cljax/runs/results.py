@@ -12,6 +12,7 @@ import pandas as pd
 
 from cljax.data.tables import parse_numbers, read_table, refuse_cells
 from cljax.errors import InputError
+from cljax.runs.former import upgrade
 
 FORMAT_VERSION = 1
 CONFIG_FILE, RESULTS_FILE = "config.json", "results.csv"
@@ -93,7 +94,7 @@ def read_config(folder: Path) -> dict[str, Any] | None:
             f"{path} has format version {config['format_version']!r}, and this cljax reads "
             f"versions up to {FORMAT_VERSION}. Upgrade cljax."
         )
-    return config
+    return upgrade(config)
 
 
 def read_eers(path: Path) -> pd.DataFrame:

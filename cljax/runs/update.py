@@ -195,6 +195,11 @@ def _check(saved: Saved, course: Course, folder: Path) -> list[Node]:
         raise InputError(
             f"{course.name} is a reference and learns only once. Give --method another."
         )
+    if saved.config["method_definitions"][course.name].get("outdated"):
+        raise InputError(
+            f"{saved.folder} holds {course.name} as an earlier cljax trained it, with faults that "
+            "are now mended. It still scores. To go on learning, train it anew."
+        )
     trained = saved.method.base if saved.method.fitted else saved.method
     if trained is None or not trained.strategy.takes_notes:
         return []

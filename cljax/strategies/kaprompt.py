@@ -1,6 +1,6 @@
 """KA-Prompt: a shared prefix, and a keyed one for each task that is aligned with earlier ones."""
 
-from typing import Any, Literal
+from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -49,7 +49,7 @@ class KAPrompt(Prompted):
     task_layers: int = 3
     key_weight: float = 0.5
     align_weight: float = 1.0
-    fit_keys_to: Literal["fakes", "both"] = "fakes"
+    fit_keys_to: prompted.KeyClasses = "fakes"
     parent_fakes: int = 0
 
     paper = "Xu et al., ICML 2025"
@@ -102,8 +102,8 @@ class KAPrompt(Prompted):
         self, model: Forward, state: State, batch: Batch, output: Output, step: Step
     ) -> dict[str, Array]:
         own, queries = state.params["prompts"], batch.inputs["summary"]
-        counted = batch.labels if self.fit_keys_to == "fakes" else jnp.ones(len(queries))
-        distance = (1 - cosine(queries, own["key"][None])) @ counted / jnp.maximum(counted.sum(), 1)
+        shares = prompted.key_shares(batch, self.fit_keys_to)
+        distance = (1 - cosine(queries, own["key"][None])) @ shares
         terms = {"key_distance": self.key_weight * distance}
         if "aligned_with" in state.memory:
             nearest = nearest_key(queries, state.memory["slot_keys"])

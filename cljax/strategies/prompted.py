@@ -1,6 +1,6 @@
 """What the methods that prompt a speech backbone share."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,13 @@ from jaxtyping import Array, Float, Int
 
 from cljax.models.output import Output
 from cljax.models.prompts import cosine
-from cljax.strategies.base import Entries, State, Step, Strategy, Task, settings
+from cljax.strategies.base import Batch, Entries, State, Step, Strategy, Task, settings
 from cljax.strategies.checks import check_setting
 
 READ_AT_ONCE = 64
 MAX_SIZE = 1024
 SMALL_VALUES = -0.02, 0.02
+KeyClasses = Literal["fakes", "both"]
 
 
 @settings
@@ -76,6 +77,12 @@ def nearest_key(
 ) -> Int[Array, " batch"]:
     """For each query, the key with the highest cosine. The earliest wins a tie."""
     return cosine(jnp.asarray(queries)[:, None], jnp.asarray(keys)[None]).argmax(1)
+
+
+def key_shares(batch: Batch, classes: KeyClasses) -> Float[Array, " batch"]:
+    """Each utterance's weight in a mean over the classes that a task's key is fitted to."""
+    counted = batch.labels if classes == "fakes" else jnp.ones(len(batch.labels))
+    return counted / jnp.maximum(counted.sum(), 1)
 
 
 def choose_slot(

@@ -10,14 +10,15 @@ from jaxtyping import Array, Float
 from cljax.models.backbones import PrefixSegment
 from cljax.models.evolution import evolve, random_networks
 from cljax.models.output import Output
-from cljax.models.prompts import Prompt, cosine
+from cljax.models.prompts import Prompt, cosine, unit
 from cljax.optim.paths import Tree
 from cljax.strategies import prompted
 from cljax.strategies.base import Batch, Entries, Forward, State, Step, Task, settings
 from cljax.strategies.checks import check_setting
-from cljax.strategies.prompted import Prompted, draw
+from cljax.strategies.prompted import SMALL_VALUES, Prompted, draw
 
 Bases = Float[Array, "task layer row width"]
+HALF = -1
 
 
 @settings
@@ -30,25 +31,28 @@ class Rainbow(Prompted):
     Attributes:
         length: The prefix's keys in a layer. It has as many values.
         layers: How many of the first layers have a prefix; 0 is all.
-        own_layers: How many of those evolve the current base alone. The others, and always the
-            last, draw on all tasks' bases.
+        own_layers: How many of those evolve the current base alone; by default half. The others,
+            and always the last, draw on all tasks' bases.
         base_epochs: A task's first epochs use its base as the prefix, and the networks rest.
         key_weight: Of the loss that turns the key towards the task's queries.
         dropout: In the evolution networks.
         conditioning: How the key shapes a base. `softmax` scales each row by the softmax of the
-            rows' products with the key, with a mean of 1. `mean` replaces each by the mean row.
-        always_score_evolved: Whether an epoch that trained the base is scored, and if it is the
-            best stored, with an evolved prefix that the head has not seen.
+            rows' products with the unit key, with a mean of 1. `mean` makes each the mean row.
+        fit_keys_to: The `fakes`' queries, or those of `both` classes. Where tasks share their real
+            speech, it draws all keys together.
+        key_start: `small` values about zero, or `positive` ones up to 1. Those are too large for
+            training to turn the key far.
     """
 
     length: int = 10
     layers: int = 0
-    own_layers: int = 12
+    own_layers: int = HALF
     base_epochs: int = 5
     key_weight: float = 0.01
     dropout: float = 0.1
     conditioning: Literal["softmax", "mean"] = "softmax"
-    always_score_evolved: bool = False
+    fit_keys_to: prompted.KeyClasses = "fakes"
+    key_start: Literal["small", "positive"] = "small"
 
     paper = "Hong, Kim and Kim, ICCV 2025"
     carries = "a key, a base and a prefix for each task, and the evolution networks"
@@ -63,7 +67,7 @@ class Rainbow(Prompted):
         rng, width = task.rng(), task.model.config.width
         layers, memory = prompted.fit_layers(task, self.layers), dict(state.memory)
         own: Entries = {
-            "key": draw(rng, (0, 1), width),
+            "key": draw(rng, SMALL_VALUES if self.key_start == "small" else (0, 1), width),
             "base": draw(rng, (0, 1), layers, 2 * self.length, width),
         }
         if task.index == 0:
@@ -87,7 +91,7 @@ class Rainbow(Prompted):
         if self.conditioning == "mean":
             return jnp.broadcast_to(bases.mean(2, keepdims=True), bases.shape)
         # The key routes at inference, so only the queries may move it.
-        scores = bases @ jax.lax.stop_gradient(key) * len(key) ** -0.5
+        scores = bases @ unit(jax.lax.stop_gradient(key))
         return bases * bases.shape[2] * jax.nn.softmax(scores)[..., None]
 
     def own_prefix(self, state: State, step: Step | None) -> Prompt:
@@ -100,13 +104,11 @@ class Rainbow(Prompted):
             key = None if step is None else jax.random.fold_in(step.key, number)
             return evolve(networks, bases[tasks, layers], self.dropout, key)
 
-        split = min(self.own_layers, len(own["base"]) - 1)
+        depth = len(own["base"])
+        split = depth // 2 if self.own_layers == HALF else min(self.own_layers, depth - 1)
         alone = evolved(slice(-1, None), slice(split), 1)
         together = evolved(slice(None), slice(split, None), 2)
-        if step is None:
-            is_evolved = state.running["evolved"] | self.always_score_evolved
-        else:
-            is_evolved = step.epoch >= self.base_epochs
+        is_evolved = state.running["evolved"] if step is None else step.epoch >= self.base_epochs
         return jnp.where(is_evolved, jnp.concatenate([alone, together]), own["base"])
 
     def forward(
@@ -122,7 +124,9 @@ class Rainbow(Prompted):
         self, model: Forward, state: State, batch: Batch, output: Output, step: Step
     ) -> dict[str, Array]:
         match = cosine(batch.inputs["summary"], state.params["prompts"]["key"][None])
-        return {"key_match": -self.key_weight * match.mean()}
+        return {
+            "key_match": -self.key_weight * match @ prompted.key_shares(batch, self.fit_keys_to)
+        }
 
     def observe(self, state: State, batch: Batch, output: Output, step: Step) -> Entries:
         return {"evolved": step.epoch >= self.base_epochs}

@@ -42,6 +42,8 @@ class RFPrompt(Prompted):
         distil_reals_only: Whether distillation leaves out the fakes.
         distil_without_dropout: Whether its student pass has no dropout.
         routing: `uniform` weighs all experts alike.
+        start: New rows are made orthonormal from `symmetric` values, or from `positive` ones.
+            Those leave the experts' mean tokens nearly parallel; runs of cljax 0.1 had them.
         inherit: Start from the nearest earlier expert. Otherwise whole experts are orthogonal.
         parent_fakes: The nearest expert is judged on this many of the first fakes; 0 is all.
         decay_inherited: Whether weight decay shrinks the inherited part too.
@@ -61,6 +63,7 @@ class RFPrompt(Prompted):
     routing: Literal["soft", "uniform"] = "soft"
     temperature: float = 0.1
     dropout: float = 0.1
+    start: Literal["symmetric", "positive"] = "symmetric"
     inherit: bool = True
     parent_fakes: int = 0
     decay_inherited: bool = False
@@ -90,8 +93,8 @@ class RFPrompt(Prompted):
         memory: Entries = {}
         if task.index == 0:
             if self.real_tokens:
-                own["real"] = prompts.orthonormal_rows(rng, (shape[0], self.real_tokens, shape[2]))
-            base, residual = np.zeros(shape, np.float32), prompts.orthonormal_rows(rng, shape)
+                own["real"] = self._rows(rng, (shape[0], self.real_tokens, shape[2]))
+            base, residual = np.zeros(shape, np.float32), self._rows(rng, shape)
         else:
             if self.real_tokens:
                 own["real"] = memory["previous_real"] = state.params["prompts"]["real"]
@@ -103,10 +106,13 @@ class RFPrompt(Prompted):
         own |= {"expert": base + residual} if self.decay_inherited else {"residual": residual}
         return with_prompts(state, own, **memory)
 
+    def _rows(self, rng: np.random.Generator, shape: Any, outside: Any = None) -> np.ndarray:
+        return prompts.orthonormal_rows(rng, shape, outside, 0 if self.start == "positive" else -1)
+
     def _inherit(
         self, earlier: Any, task: Task, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        fresh = prompts.orthonormal_rows(rng, earlier.shape[1:], np.concatenate(earlier, axis=1))
+        fresh = self._rows(rng, earlier.shape[1:], np.concatenate(earlier, axis=1))
         if not self.inherit:
             return np.zeros_like(fresh), fresh
         query = mean_over_fakes(task, "query", self.parent_fakes)

@@ -13,6 +13,7 @@ from cljax.models.backbones.layout import Backbone
 from cljax.weights import hub
 from cljax.weights.torch_file import read_tensors
 
+_EXTRACTOR_FILE = "preprocessor_config.json"
 _POSITION = layout.POSITIONAL_KERNEL.removesuffix("weight")
 # The magnitude and direction of a weight-normalised kernel, in PyTorch's old and new naming.
 _WEIGHT_NORM_NAMES = [
@@ -36,6 +37,11 @@ def load_config(name_or_dir: str | Path, *, layers: int | None = None) -> Backbo
         config = BackboneConfig.from_transformers(settings)
     except (InputError, TypeError) as error:
         raise InputError(f"{path}: {error}") from error
+    if config.is_conformer and (extractor := hub.beside_config(name_or_dir, _EXTRACTOR_FILE)):
+        padding = hub.read_json(extractor).get("padding_value", 0)
+        if not isinstance(padding, int | float):
+            raise InputError(f"{extractor}: padding_value is {padding!r}. Make it a number.")
+        config = dataclasses.replace(config, padding_value=float(padding))
     if layers is None:
         return config
     if not 1 <= layers <= config.layers:

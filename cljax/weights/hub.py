@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,22 +44,25 @@ def config_file(name_or_dir: str | Path) -> Path:
         raise _unreachable(name_or_dir, error) from error
 
 
+def beside_config(name_or_dir: str | Path, name: str) -> Path | None:
+    """One of the model's files, from the configuration's revision. None if it has no such file."""
+    folder = config_file(name_or_dir).parent
+    path = folder / name
+    if not Path(name_or_dir).expanduser().is_dir() and not path.is_file():
+        try:
+            huggingface_hub.hf_hub_download(str(name_or_dir), name, revision=folder.name)
+        except EntryNotFoundError:
+            return None
+        except Exception as error:
+            raise _unreachable(name_or_dir, error) from error
+    return path if path.is_file() else None
+
+
 def weight_files(name_or_dir: str | Path) -> list[Path]:
     """The file or the shards that hold the weights, from the same revision as the configuration."""
-    folder = config_file(name_or_dir).parent
-    on_hub = not Path(name_or_dir).expanduser().is_dir()
-
-    def fetch(name: str) -> bool:
-        if on_hub and not (folder / name).is_file():
-            try:
-                huggingface_hub.hf_hub_download(str(name_or_dir), name, revision=folder.name)
-            except EntryNotFoundError:
-                return False
-            except Exception as error:
-                raise _unreachable(name_or_dir, error) from error
-        return (folder / name).is_file()
-
-    remedy = "Check the connection and try again." if on_hub else "Copy the whole model there."
+    folder, fetch = config_file(name_or_dir).parent, partial(beside_config, name_or_dir)
+    is_local = Path(name_or_dir).expanduser().is_dir()
+    remedy = "Copy the whole model there." if is_local else "Check the connection and try again."
     present_first = sorted(_WEIGHT_FILES, key=lambda name: not (folder / name).is_file())
     found = next(filter(fetch, present_first), None)
     if found is None:

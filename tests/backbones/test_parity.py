@@ -15,7 +15,7 @@ from cljax.models.backbones import BackboneConfig, embed, encode, positional_ker
 from cljax.models.backbones.attention import bucketed_bias
 from cljax.models.backbones.front import log_mel_pairs
 from cljax.models.backbones.frozen import normalise
-from cljax.weights.backbones import load_backbone
+from cljax.weights.backbones import load_backbone, load_config
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +87,18 @@ def test_distance_buckets_match_at_full_size(torch, transformers):
     table = attention.rel_attn_embed.weight.detach().numpy()
     expected = attention.compute_bias(900, 900).detach()[:, 10:]
     np.testing.assert_array_equal(bucketed_bias(BackboneConfig(), table, 890, 900), expected)
+
+
+@pytest.mark.parametrize("padding", [1, -2.5])
+def test_an_odd_frame_is_padded_as_the_checkpoints_extractor_does(transformers, padding, tmp_path):
+    folder = write_tiny_backbone(tmp_path, "w2v-bert")
+    assert load_config(folder).padding_value == 1
+    extractor = transformers.SeamlessM4TFeatureExtractor(padding_value=padding)
+    extractor.save_pretrained(folder)
+    waveform = normal(0, 400 + 6 * 160)
+    expected = extractor(waveform, sampling_rate=16_000)["input_features"][0]
+    features = jax.jit(log_mel_pairs)(waveform, load_config(folder).padding_value)
+    assert (expected[-1, 80:] == padding).all() and relative_error(features, expected) < TOLERANCE
 
 
 def test_log_mel_features_match_on_a_clip_with_silence(transformers):

@@ -17,8 +17,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cheap_head")]
 METHODS = list(STRATEGIES)
 PROMPTED = [name for name in METHODS if issubclass(STRATEGIES[name], Prompted)]
 ONLY_REMASC = ["tsb", "adapt", "routed"]
-# Settings that bring a later phase of a method within two epochs.
-HURRIED = {"rainbow": "rainbow(base_epochs=1)"}
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +59,7 @@ def no_figures(monkeypatch):
 def test_two_seeds_resume_within_the_second_task_to_the_same_bits(
     method, request, tmp_path, monkeypatch
 ):
-    on_remasc, method = method in ONLY_REMASC, HURRIED.get(method, method)
+    on_remasc = method in ONLY_REMASC
     command = request.getfixturevalue("remasc") if on_remasc else ["rami", *tiny_options()]
     whole = run(command, method, tmp_path / "whole")
     save, saved = RunStore.save_snapshot, []

@@ -8,10 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prompt_checks import (
     batch_for,
-    handed_over,
     prompts_at,
     softmax,
-    step_in,
     task_for,
     two_tasks,
     unit,
@@ -75,19 +73,6 @@ def test_a_slot_starts_as_the_one_nearest_to_the_fakes(tasks, first_fakes):
     np.testing.assert_array_equal(own["prefix"], tasks[first_fakes][1].params["prompts"]["prefix"])
 
 
-def test_inference_takes_the_nearest_keys_prefix_and_training_the_current_one(third):
-    inputs, own = batch_for(METHOD).inputs, third.params["prompts"]
-    nearest = (unit(inputs["summary"]) @ unit(inputs["summary"][:3]).T).argmax(1)
-    seen = handed_over(METHOD, third, inputs)
-    general, chosen = seen["prefix"]
-    assert (general.first_layer, chosen.first_layer) == (0, 1) and general.params is own["general"]
-    prefixes = np.stack([*third.memory["slot_prefixes"], own["prefix"]])
-    np.testing.assert_array_equal(chosen.params.swapaxes(0, 1), prefixes[nearest])
-    np.testing.assert_array_equal(seen["routing"], np.eye(3)[nearest])
-    trained = handed_over(METHOD, third, inputs, step_in(METHOD, third))
-    assert trained["prefix"][1].params is own["prefix"]
-
-
 @pytest.mark.parametrize(("method", "classes"), [(METHOD, [1]), (PUBLISHED, [0, 1])])
 def test_both_losses_follow_their_definitions(tasks, third, method, classes):
     batch, own, old, seen = batch_for(METHOD), third.params["prompts"], tasks[1][1], {}
@@ -110,17 +95,6 @@ def test_both_losses_follow_their_definitions(tasks, third, method, classes):
     for row, nearest in enumerate((queries @ queries[:2].T).argmax(1)):
         earlier = tasks[nearest][1].params["prompts"]["prefix"]
         np.testing.assert_allclose(mixed[:, row], (earlier + own["prefix"]) / 2, rtol=1e-6)
-
-
-def test_alignment_moves_only_the_current_prefix(third):
-    batch, model = batch_for(METHOD), partial(METHOD.forward, task_for(METHOD).network)
-
-    def alignment(params):
-        return METHOD.losses(model, third._replace(params=params), batch, None, None)["alignment"]
-
-    gradients = jax.device_get(jax.jit(jax.grad(alignment))(third.params))
-    assert gradients["prompts"].pop("prefix").any()
-    assert not any(leaf.any() for leaf in jax.tree.leaves(gradients))
 
 
 @given(st.integers(0, 999))

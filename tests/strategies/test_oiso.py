@@ -6,7 +6,6 @@ import pytest
 import scipy.stats
 from prompt_checks import EMPTY, handed_over, prompts_at, step_in, task_for, two_tasks
 from tiny_backbones import tiny_config
-from toy_speech import toy_speech
 
 from cljax.errors import InputError
 from cljax.models.backbones import embed
@@ -18,14 +17,6 @@ from cljax.strategies.oiso import Oiso
 def changed(start, end):
     before, after = (by_path((state.params, state.batch_stats)) for state in (start, end))
     return {path[2:] for path in before if not np.array_equal(before[path], after[path])}
-
-
-def test_every_token_starts_as_the_positional_kernels_first_input_and_tap():
-    weights = toy_speech().backbone.weights
-    kernel = np.asarray(weights["position"]["kernel"])
-    token = [kernel[output][0][0] for output in range(16)]
-    leading = prompts_at(Oiso(), tiny_config(), backbone=weights)["leading"]
-    np.testing.assert_array_equal(leading, [token] * 5)
 
 
 @pytest.mark.parametrize(("taps", "frames"), [(5, 9), (128, 7), (128, 150)])

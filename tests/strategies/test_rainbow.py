@@ -7,7 +7,6 @@ import optax
 import pytest
 from prompt_checks import (
     batch_for,
-    handed_over,
     prompts_at,
     softmax,
     step_in,
@@ -16,14 +15,11 @@ from prompt_checks import (
     unit,
 )
 
-from cljax.runs.rami import PUBLISHED_METHODS
 from cljax.strategies import combine
 from cljax.strategies.ewc import EWC
-from cljax.strategies.prompted import with_prompts
 from cljax.strategies.rainbow import Rainbow
 
 METHOD = Rainbow(length=3, base_epochs=1)
-PUBLISHED = dataclasses.replace(METHOD, **PUBLISHED_METHODS["rainbow"])
 own_prefix = jax.jit(Rainbow.own_prefix)
 
 
@@ -55,25 +51,21 @@ def test_the_parameter_counts_are_the_papers():
     assert optax.tree.size(own["evolution"]) == 12_247_104
 
 
-@pytest.mark.parametrize("method", [METHOD, PUBLISHED])
-def test_the_first_layer_evolves_its_own_base_and_the_last_all_bases(tasks, method):
+def test_the_key_reweights_the_rows_of_each_base_that_evolves(tasks):
     state = evolved(tasks[1][1], True)
     own = state.params["prompts"]
 
     def conditioned(task, layer):
         base = np.float64(tasks[task][1].params["prompts"]["base"][layer])
-        if method is PUBLISHED:
-            return np.tile(base.mean(0), (6, 1))
-        return 6 * np.diag(softmax(base @ own["key"] / 16**0.5)) @ base
+        return 6 * np.diag(softmax(base @ unit(own["key"]))) @ base
 
     def term(task, layer):
         return numpy_evolve(
             own["evolution"], layer, conditioned(task, layer), conditioned(1, layer)
         )
 
-    prefix = np.asarray(own_prefix(method, state, None))
+    prefix = np.asarray(own_prefix(METHOD, state, None))
     np.testing.assert_allclose(prefix, [term(1, 0), (term(0, 1) + term(1, 1)) / 2], atol=2e-5)
-    assert (np.ptp(prefix, axis=1).max() < 1e-5) == (method is PUBLISHED)
 
 
 def test_the_first_epochs_train_and_score_the_base(tasks):
@@ -83,7 +75,6 @@ def test_the_first_epochs_train_and_score_the_base(tasks):
     assert [METHOD.observe(state, None, None, s)["evolved"] for s in (early, late)] == [False, True]
     np.testing.assert_array_equal(own_prefix(METHOD, state, early), base)
     np.testing.assert_array_equal(own_prefix(METHOD, state, None), base)
-    assert not np.allclose(own_prefix(PUBLISHED, state, None), base)
     whole = own_prefix(METHOD, evolved(state, True), None)
     undropped = own_prefix(dataclasses.replace(METHOD, dropout=0.0), state, late)
     np.testing.assert_allclose(undropped, whole, atol=1e-5)
@@ -117,19 +108,16 @@ def test_finished_slots_keep_every_bit(tasks):
     assert not np.allclose(second.params["prompts"]["base"], start.params["prompts"]["base"])
 
 
-def test_inference_reads_the_nearest_keys_stored_prefix_and_needs_no_network(tasks):
-    inputs = batch_for(METHOD).inputs
-    queries = inputs["summary"]
-    state = with_prompts(tasks[1][1], {"key": 7 * queries[1]}, slot_keys=queries[:1])
-    nearest = (unit(queries) @ unit(queries[:2]).T).argmax(1)
-    stored = np.stack([end.memory["settled_prefix"] for _, end in tasks])
-    seen = handed_over(METHOD, state, inputs)
-    np.testing.assert_array_equal(seen["prefix"][0].params.swapaxes(0, 1), stored[nearest])
-    np.testing.assert_array_equal(seen["routing"], np.eye(2)[nearest])
+def test_training_turns_each_key_to_its_tasks_fakes(tasks):
+    for index, (_, end) in enumerate(tasks):
+        task = task_for(METHOD, index)
+        fakes = unit(task.read(np.flatnonzero(task.labels))["summary"]).mean(0)
+        assert unit(fakes) @ unit(end.params["prompts"]["key"]) > 0.8
 
 
-def test_the_key_loss_rewards_the_cosine_with_the_queries(tasks):
+def test_genuine_speech_does_not_move_the_key(tasks):
     state, batch = tasks[1][1], batch_for(METHOD)
-    cosines = unit(batch.inputs["summary"]) @ unit(state.params["prompts"]["key"])
+    fakes = batch.inputs["summary"][batch.labels == 1]
     (term,) = METHOD.losses(None, state, batch, None, None).values()
+    cosines = unit(fakes) @ unit(state.params["prompts"]["key"])
     assert term == pytest.approx(-0.01 * cosines.mean(), rel=1e-4)

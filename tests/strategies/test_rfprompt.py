@@ -9,6 +9,8 @@ import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from prompt_checks import EMPTY
+from prompt_checks import task_for as task_for_shape
 from toy import learn_in_turn, live_task
 from toy_speech import toy_speech
 
@@ -68,6 +70,14 @@ def test_a_task_trains_693002_parameters_at_the_papers_size():
     task = dataclasses.replace(task, network=dataclasses.replace(task.network, module=model))
     state = RFPrompt().start_task(State(head["params"], {}, {}, {}, {}), task)
     assert sum(x.size for x in jax.tree.leaves(state.params)) == 693_002
+
+
+def test_the_signatures_of_independent_starts_are_nearly_orthogonal():
+    def signature(index):
+        task = dataclasses.replace(task_for_shape(METHOD, config=XLS_R_300M), seed=index)
+        return unit(np.asarray(experts(METHOD.start_task(EMPTY, task))).mean((0, 1, 2)))
+
+    assert abs(signature(0) @ signature(1)) < 0.15
 
 
 def test_old_experts_and_bases_keep_every_bit(tasks):

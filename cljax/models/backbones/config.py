@@ -13,6 +13,7 @@ ACTIVATIONS = ("gelu", "swish", "silu", "relu")
 MEL_BINS = 80
 MEL_WINDOW_SAMPLES = 400
 MEL_HOP_SAMPLES = 160
+MEL_PADDING_VALUE = 1.0
 
 _FIELD_OF_SETTING = {
     "num_hidden_layers": "layers",
@@ -71,6 +72,8 @@ class BackboneConfig:
     max_left_distance: int = 64
     max_right_distance: int = 8
     depthwise_taps: int = 31
+    # The feature extractor's. It is left out of the text that fingerprints the checkpoint.
+    padding_value: float = dataclasses.field(default=0.0, repr=False)
 
     def __post_init__(self) -> None:
         for name, allowed in [
@@ -98,7 +101,13 @@ class BackboneConfig:
         config = cls(family=settings.get("model_type", "(no model_type)"))
         if config.is_conformer:
             config = dataclasses.replace(
-                config, layers=24, width=1024, heads=16, feed_forward_width=4096, activation="swish"
+                config,
+                layers=24,
+                width=1024,
+                heads=16,
+                feed_forward_width=4096,
+                activation="swish",
+                padding_value=MEL_PADDING_VALUE,
             )
         for name, supported in _ONLY_SUPPORTED_VALUE.items():
             if settings.get(name, supported) != supported:
@@ -124,11 +133,19 @@ class BackboneConfig:
     def frames(self, samples: int) -> int:
         """How many frames a clip gives; 0 if it is too short."""
         if self.is_conformer:
-            windows = (samples - MEL_WINDOW_SAMPLES) // MEL_HOP_SAMPLES + 1
+            windows = _mel_windows(samples)
             return (windows + 1) // 2 if windows > 1 else 0
         for taps, stride in zip(self.conv_taps, self.conv_strides, strict=True):
             samples = max((samples - taps) // stride + 1, 0)
         return samples
+
+    def for_clips(self, samples: int) -> Self:
+        """Without a padding value, if clips of that length have no odd frame to pad."""
+        return self if _mel_windows(samples) % 2 else dataclasses.replace(self, padding_value=0.0)
+
+
+def _mel_windows(samples: int) -> int:
+    return (samples - MEL_WINDOW_SAMPLES) // MEL_HOP_SAMPLES + 1
 
 
 XLS_R_300M = BackboneConfig(

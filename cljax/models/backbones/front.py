@@ -16,6 +16,7 @@ from cljax.errors import InputError
 from cljax.models.backbones.config import (
     MEL_BINS,
     MEL_HOP_SAMPLES,
+    MEL_PADDING_VALUE,
     MEL_WINDOW_SAMPLES,
     BackboneConfig,
 )
@@ -40,7 +41,10 @@ def front_end(
         raise InputError(
             f"Clips of {waveforms.shape[-1]} samples give this backbone no frame. Use longer clips."
         )
-    extract = log_mel_pairs if config.is_conformer else partial(_convolve, config, weights)
+    if config.is_conformer:
+        extract = partial(log_mel_pairs, padding_value=config.padding_value)
+    else:
+        extract = partial(_convolve, config, weights)
     waveforms = jnp.asarray(waveforms, activation_dtype(weights))
     # The first convolution's output is 26 MB for four seconds: a CPU takes one clip at a time.
     features = map_rows(extract, waveforms)
@@ -76,8 +80,13 @@ def _mel_filters() -> Float[np.ndarray, "frequency mel"]:
     return np.maximum(0, 1 - np.abs(mels[:, None] - edges[1:-1]) / step)
 
 
-def log_mel_pairs(waveform: Float[Array, " sample"]) -> Float[Array, "frame feature"]:
-    """W2V-BERT's features: Kaldi log-mel frames, standardised per bin and joined in pairs."""
+def log_mel_pairs(
+    waveform: Float[Array, " sample"], padding_value: float = MEL_PADDING_VALUE
+) -> Float[Array, "frame feature"]:
+    """W2V-BERT's features: Kaldi log-mel frames, standardised per bin and joined in pairs.
+
+    An odd last frame is paired with one of `padding_value`.
+    """
     starts = np.arange(0, len(waveform) - MEL_WINDOW_SAMPLES + 1, MEL_HOP_SAMPLES)
     windows = jax.vmap(lambda i: lax.dynamic_slice_in_dim(waveform, i, MEL_WINDOW_SAMPLES))(starts)
     windows = 2**15 * (windows - windows.mean(-1, keepdims=True))
@@ -88,7 +97,8 @@ def log_mel_pairs(waveform: Float[Array, " sample"]) -> Float[Array, "frame feat
     # Measured from the first frame, a constant bin is exactly zero instead of amplified rounding.
     log_mel -= log_mel[:1]
     log_mel = (log_mel - log_mel.mean(0)) * lax.rsqrt(log_mel.var(0, ddof=1) + 1e-7)
-    return jnp.pad(log_mel, ((0, len(starts) % 2), (0, 0))).reshape(-1, 2 * MEL_BINS)
+    log_mel = jnp.pad(log_mel, ((0, len(starts) % 2), (0, 0)), constant_values=padding_value)
+    return log_mel.reshape(-1, 2 * MEL_BINS)
 
 
 def positional_kernel(weights: Weights) -> Float[Array, "width group_input tap"]:
