@@ -7,6 +7,7 @@ import pytest
 
 from cljax.cli import protocols as command
 from cljax.data import rami
+from cljax.data.listings import Reading
 from cljax.data.manifest import inspect_manifest
 from cljax.data.rami.draw import draw_pool
 from cljax.data.rami.mechanisms import PACKAGED_TABLE, read_mechanisms
@@ -146,7 +147,9 @@ def test_asvspoof5s_audio_is_found_beside_the_folder_of_its_lists(tmp_path):
     for given in (tmp_path, root, lists):
         assert read_asvspoof5(given)["audio_path"].tolist() == expected
     for given, count in ((tmp_path, 48), (root, 48), (lists / LISTS["train"][0], 16)):
-        assert sorted(inspect_manifest(given)[0].table["path"]) == sorted(expected[:count])
+        assert sorted(inspect_manifest(given, Reading())[0].table["path"]) == sorted(
+            expected[:count]
+        )
 
 
 def test_official_lists_are_read_and_their_attacks_known(shared_data, tmp_path):

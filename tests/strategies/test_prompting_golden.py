@@ -21,6 +21,8 @@ from cljax.strategies.prompted import with_prompts
 from cljax.train.problem import Network
 from cljax.weights.backbones import load_backbone
 
+pytestmark = pytest.mark.slow
+
 METHODS = ("rfprompt", "singleprompt", "oiso", "kaprompt", "smope", "rainbow")
 INPUTS = ("features", "query", "embedded", "summary")
 TOLERANCE = 1e-4
