@@ -10,8 +10,9 @@ import huggingface_hub
 from filelock import FileLock
 from huggingface_hub.errors import EntryNotFoundError
 
+from cljax.data.cache_space import private_folder
 from cljax.errors import InputError
-from cljax.files import atomic, cache_folder
+from cljax.files import atomic
 
 CONFIG_FILE = "config.json"
 _INDEX_SUFFIX = ".index.json"
@@ -102,8 +103,7 @@ def content_digest(path: Path) -> str:
     """A file's SHA-256, remembered for as long as the file is untouched."""
     status = path.stat()
     identity = (path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    note = cache_folder() / "digests" / hashlib.sha256(repr(identity).encode()).hexdigest()
-    note.parent.mkdir(parents=True, exist_ok=True)
+    note = private_folder("digests") / hashlib.sha256(repr(identity).encode()).hexdigest()
     with FileLock(note.with_suffix(".lock")):
         if not note.exists():
             with path.open("rb") as file, atomic(note) as scratch:
