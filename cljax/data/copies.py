@@ -22,7 +22,7 @@ _LOWER_HZ = 200 + 12 * np.arange(8 * SKETCH_BYTES)
 _UPPER_HZ = _LOWER_HZ + 6
 # Neighbouring bits of speech differ half of the time, and those of a tone or a click seldom.
 _MIN_CHANGES = 96
-# Of pairs that differ in 40 bits, the search misses about one in 1,000 among a million recordings.
+# Of pairs that differ in 40 bits, the search misses under one in 100 among a million recordings.
 _SEARCHES = 200
 _MAX_KEY_BITS = 20
 

@@ -11,7 +11,6 @@ from cljax.errors import InputError
 
 GenuineLabel = Literal[0, 1] | None
 
-_DIGITS = {"0": 0, "0.0": 0, "1": 1, "1.0": 1}
 # Programs write these headers, and 0 for genuine: `cljax score`, a run, and RAMI's authors.
 _FIXED_HEADERS = (
     {b"id", b"score", b"decision", b"windows"},
@@ -24,7 +23,7 @@ _HEADER_BYTES = 4096
 
 def is_digit(cell: str) -> bool:
     """Whether a cell is 0 or 1."""
-    return cell in _DIGITS
+    return tables.number_or_nan(cell.replace(",", ".")) in (0, 1)
 
 
 def in_words(path: Path, cells: pd.Series, genuine_label: GenuineLabel) -> pd.Series:
@@ -35,8 +34,8 @@ def in_words(path: Path, cells: pd.Series, genuine_label: GenuineLabel) -> pd.Se
     """
     if genuine_label not in (None, 0, 1):
         raise InputError(f"The genuine label must be 0 or 1, not {genuine_label!r}.")
-    digits = cells.isin(_DIGITS)
-    if not digits.any():
+    digits = {cell: float(cell.replace(",", ".")) for cell in cells.unique() if is_digit(cell)}
+    if not digits:
         return cells
     genuine = GENUINE if has_fixed_meaning(path) else genuine_label
     if genuine is None:
@@ -44,8 +43,8 @@ def in_words(path: Path, cells: pd.Series, genuine_label: GenuineLabel) -> pd.Se
             "Some corpora write 0 for genuine speech, and others 1. Say which with "
             "--genuine-label 0 or --genuine-label 1, or write genuine and spoof."
         )
-        tables.refuse_cells(path, cells, digits, remedy)
-    words = {cell: "genuine" if digit == genuine else "spoof" for cell, digit in _DIGITS.items()}
+        tables.refuse_cells(path, cells, cells.isin(digits), remedy)
+    words = {cell: "genuine" if digit == genuine else "spoof" for cell, digit in digits.items()}
     return cells.replace(words)
 
 

@@ -19,6 +19,7 @@ MAX_TASKS = 200
 # A run gives these names a meaning, so a manifest's own are kept as `manifest_<name>`.
 _RESERVED_COLUMNS = ("task_title", "repeats", "common_group", "score")
 _UNLABELLED = tables.NOTHING | {"?"}
+_RELABELLED = "It has another label above. Keep the right one."
 OWN_COLUMNS = ["id", "path", "label", "task", "split", "speaker", "task_title"]
 
 Manifests = Path | str | Sequence[Path | str]
@@ -131,6 +132,8 @@ def listed_files(
         part = rows[["id", "path"]]
         if "label" in rows and not tables.is_among(rows["label"], _UNLABELLED).any():
             part = part.assign(label=tables.parse_labels(source, rows["label"]))
+            relabelled = part.duplicated("path") & ~part.duplicated(["path", "label"])
+            tables.refuse_cells(source, rows["path"], relabelled, _RELABELLED)
         parts.append(part)
     return pd.concat(parts, join="inner").drop_duplicates("path", ignore_index=True)
 
@@ -216,7 +219,7 @@ def _check_cells(
         (splits, no_split & (splits != ""), "Write train, dev (or val) or test (or eval)."),
         (splits, no_split & (splits == ""), "Fill in all of a task's splits, or none of them."),
         (again["path"], in_task, "It is listed above in the same task. Keep one of the rows."),
-        (again["path"], relabelled, "It has another label above. Keep the right one."),
+        (again["path"], relabelled, _RELABELLED),
         (rows["id"], rows["id"].duplicated() & first_use, "Give each file an id of its own."),
     ]
     faults = [fault for check in checks for fault in tables.cell_problems(*check)]

@@ -16,11 +16,12 @@ _ALIASES = {
     **dict.fromkeys(("cm_score", "score_real"), "score"),
     **dict.fromkeys(("cm_label", "key"), "label"),
     **dict.fromkeys(("filename", "file_name", "utt_id", "file", "flac_file"), "id"),
+    **dict.fromkeys(("utt", "utterance", "trial", "trial_id"), "id"),
     "audio_path": "path",
 }
 _OPTIONAL = ("id", "path", "task", "phase", "decision")
-# ASVspoof 2021's keys hold three sets of trials, and its published figures are on the first.
-_PHASES = ("eval", "progress", "hidden")
+# ASVspoof 2021's keys hold several sets of trials, and its published figures are on the first.
+_PHASES = ("eval", "progress", "hidden", "hidden_track")
 _AUDIO_SUFFIX = re.compile(r"\.(wav|flac|mp3|m4a|aac|ogg|opus|webm|aiff?|sph)$", re.IGNORECASE)
 _SAMPLED_ROWS = 1000
 _ONCE = "List each trial once."
@@ -57,11 +58,13 @@ def read_trials(
     source = key or path
     if key is None:
         # Beside scores, an unnamed column of 0 and 1 is as likely to hold decisions.
-        rows, remarks = _in_phase(path, _read(path, score | label, genuine_label), phase)
+        rows, remarks = _in_phase(
+            path, _read(path, score | label, allow_digits=genuine_label is not None), phase
+        )
         rows, left_out = _each_once(path, rows)
     else:
         scored = _read(path, score, with_ids=True)
-        rows, remarks = _in_phase(key, _read(key, label, GENUINE, with_ids=True), phase)
+        rows, remarks = _in_phase(key, _read(key, label, allow_digits=True, with_ids=True), phase)
         rows, left_out = _with_scores(path, scored, key, rows)
     codes = tables.parse_labels(source, labels.in_words(source, rows["label"], genuine_label))
     cells = rows["score"].set_axis(rows.get("score_line", rows.index))
@@ -78,10 +81,7 @@ def read_trials(
 
 
 def _read(
-    path: Path,
-    columns: dict[str, str],
-    genuine_label: labels.GenuineLabel = None,
-    with_ids: bool = False,
+    path: Path, columns: dict[str, str], *, allow_digits: bool = False, with_ids: bool = False
 ) -> pd.DataFrame:
     """The columns under their usual names, found by the header or else by their cells."""
     columns = {usual: tables.canonical(name) for usual, name in columns.items()}
@@ -105,15 +105,15 @@ def _read(
         elif usual == "score":
             fitting = _score_columns(sample[table.columns], with_ids)
         else:
-            fitting = _label_columns(sample[table.columns], genuine_label is not None)
+            fitting = _label_columns(sample[table.columns], allow_digits)
         if len(fitting) != 1:
             raise InputError(no_header)
         found[usual] = table.pop(fitting[0])
     for name in table.columns:
-        if sample[name].isin(_PHASES).all():
+        if _holds_phases(sample[name]):
             found["phase"] = table.pop(name)
-    if name := _id_column(table, pd.DataFrame(found), with_ids):
-        found["id"] = table[name]
+    if ids := _id_column(table, pd.DataFrame(found), with_ids):
+        found["id"] = table[ids]
     elif with_ids:
         raise InputError(f"{path} has no column of trial ids. Add one, to match scores and labels.")
     return pd.DataFrame(found)
@@ -170,10 +170,16 @@ def _id_column(others: pd.DataFrame, found: pd.DataFrame, needed: bool) -> str |
     return str(name) if varied and not plain.any() and not ids.map(labels.is_digit).all() else None
 
 
+def _holds_phases(cells: pd.Series) -> bool:
+    return 2 * int(tables.is_among(cells, set(_PHASES)).sum()) > len(cells)
+
+
 def _in_phase(path: Path, rows: pd.DataFrame, phase: str | None) -> tuple[pd.DataFrame, list[str]]:
     phases = rows["phase"].str.lower() if "phase" in rows else pd.Series([], dtype=str)
     found = sorted(phases.unique())
-    if phase is None and not (len(found) > 1 and set(found) <= set(_PHASES)):
+    if _holds_phases(phases):
+        tables.refuse_cells(path, phases, ~phases.isin(_PHASES), "Write eval, progress or hidden.")
+    if phase is None and not (len(found) > 1 and _holds_phases(phases)):
         return rows, []
     phase = (phase or _PHASES[0]).lower()
     if phase not in found:

@@ -87,7 +87,7 @@ def _eer_matrices(study: Study, sequences: Sequences) -> Figure:
         panel.set_yticks(ticks, rows)
         panel.tick_params(length=0)
         panel.spines[:].set_visible(False)
-        for step, task in np.argwhere(~np.isnan(eers) & annotated):
+        for step, task in np.argwhere(~np.isnan(eers) & annotated).tolist():
             panel.text(
                 task,
                 step,

@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
 from typing import Any
 
 from cljax.report.formats import Table
 from cljax.report.study import Study
+from cljax.version import versions
 
 _MODELS = {"remasc": "M-ALRAD", "rami": "a frozen speech backbone with AASIST"}
 _BENCHMARKS = {"remasc": "ReMASC", "rami": "RAMI"}
-_REPORTING_PACKAGES = ("cljax", "numpy", "scipy", "pandas", "matplotlib")
+_REPORTING_PACKAGES = ("numpy", "scipy", "pandas", "matplotlib")
 _FINGERPRINTS = ("data_fingerprint", "backbone_fingerprint")
 _SHOWN = ("recipe", "selection", *_FINGERPRINTS, "about", "settings")
 
@@ -33,8 +33,8 @@ def settings_tables(study: Study) -> list[Table]:
         if (own := list(_flat(definition.get("settings", {}))))
     ]
     software = {f"{folder}, when begun": x.get("versions", {}) for folder, x in study.runs.items()}
-    software["this report"] = {package: version(package) for package in _REPORTING_PACKAGES}
-    versions = [
+    software["this report"] = versions(*_REPORTING_PACKAGES)
+    used = [
         [what, ", ".join(f"{package} {number}" for package, number in packages.items())]
         for what, packages in software.items()
     ]
@@ -43,7 +43,7 @@ def settings_tables(study: Study) -> list[Table]:
         for name, title, header, rows in (
             ("settings", "Settings", ["Setting", "Value"], shared),
             ("method_settings", "Settings of the methods", ["Method", "Settings"], methods),
-            ("versions", "Versions", ["Of", "Packages"], versions),
+            ("versions", "Versions", ["Of", "Packages"], used),
         )
     ]
 

@@ -146,6 +146,8 @@ def test_each_tracks_key_of_2021_gives_one_phase(metrics_of, line):
     assert metrics_of(SCORE_FILE + "x -9\ny 9\n", key, phase="progress")["eer"] == 1
     with pytest.raises(InputError, match="one of eval, hidden, progress"):
         metrics_of(SCORE_FILE, key, phase="test")
+    with pytest.raises(InputError, match="line 1: phase is 'evl'"):
+        metrics_of(SCORE_FILE, key.replace("eval", "evl", 1))
 
 
 @pytest.mark.parametrize("header", ["", "id label score\n"])

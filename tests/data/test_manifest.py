@@ -324,3 +324,9 @@ def test_paths_start_at_the_root_which_a_table_beside_its_audio_shows(tmp_path):
     assert list(listed_files(folder / "meta.csv")["path"]) == [str(folder / "0.wav")]
     with pytest.raises(InputError, match="is not a folder"):
         listed_files(table, root=tmp_path / "absent")
+
+
+def test_a_file_to_score_has_one_label(tmp_path):
+    (tmp_path / "list.csv").write_text("path,label\na.wav,real\na.wav,real\na.wav,fake\n")
+    with pytest.raises(InputError, match=r"line 4: path .* another label"):
+        listed_files(tmp_path / "list.csv")

@@ -44,8 +44,8 @@ def synthetic_voice(
     longest_pause_seconds, sharpness = rng.uniform(0, 0.12), 0.05 * 60 ** rng.uniform()
     syllables, length = [], 0
     while length < (seconds + 0.01) * VOICE_RATE_HZ:
-        formants_hz = np.append(rng.choice(VOWEL_FORMANTS_HZ), HIGHER_FORMANTS_HZ)
-        formants_hz = formants_hz * formant_scale * rng.uniform(0.96, 1.04, len(formants_hz))
+        usual_hz = np.append(rng.choice(VOWEL_FORMANTS_HZ), HIGHER_FORMANTS_HZ)
+        formants_hz = usual_hz * formant_scale * rng.uniform(0.96, 1.04, len(usual_hz))
         vowel = _vowel(rng, pitch_hz, formants_hz, glottal_pole, breathiness)
         vowel *= np.hanning(len(vowel)) ** sharpness
         pause = np.zeros(int(rng.uniform(0, longest_pause_seconds) * VOICE_RATE_HZ))
