@@ -94,10 +94,9 @@ class LiveTask:
             frozen,
         )
         lane = Lane(strategy, training, state, *rest)
-        if not self.network.stores_16_bits:
-            return lane
-        # A unit row needs no range, and float16's three digits are more than the activations have.
-        return lane.with_notes(jax.tree.map(lambda x: x.astype(np.float16), lane.directions))
+        if self.network.stores_16_bits and jax.tree.leaves(lane.directions):
+            return lane.with_notes(_in_16_bits(lane.directions))
+        return lane
 
     def total(self, measure: Measure, state: State, *, whole_batches: bool = False) -> Tree:
         pieces = self._pieces(_Pass(measure, whole_batches, stack=False), state)
@@ -116,6 +115,12 @@ class LiveTask:
     def _pieces(self, wanted: "_Pass", state: State) -> Sequence[Tree]:
         ready = self.team[0].claim(self.team[1], wanted, state) if self.team else None
         return ready or [piece for (piece,) in wanted.run([(self, state)])]
+
+
+@jax.jit
+def _in_16_bits(directions: Entries) -> Entries:
+    # A unit row needs no range, and float16 keeps a digit more than the activations' bfloat16.
+    return optax.tree.cast(directions, jnp.float16)
 
 
 Member = tuple[LiveTask, State]
