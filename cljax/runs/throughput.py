@@ -6,6 +6,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import jax
@@ -197,19 +198,36 @@ class StudyWork(NamedTuple):
     Attributes:
         steps: By method. An end-of-task pass counts as one more epoch.
         scored: Utterances through the model in inference, once for each of TSB's beamformers.
+        steps_by_lanes: The trainings' steps, by how many of them can share a call.
     """
 
     trainings: int
     steps: dict[str, int]
     scored: int
+    steps_by_lanes: Mapping[int, int] = MappingProxyType({})
 
-    def hours(self, step_seconds: Mapping[str, float], utterance_seconds: float) -> float:
-        """The time that it takes. Methods without a time of their own get naive's."""
+    def hours(
+        self,
+        step_seconds: Mapping[str, float],
+        utterance_seconds: float,
+        lanes: int = 1,
+        call_seconds: float = 0.0,
+    ) -> float:
+        """The time that it takes. Methods without a time of their own get naive's.
+
+        Args:
+            lanes: How many the steps were timed with.
+            call_seconds: The part of a step that lanes share, so that fewer each pay more of it.
+        """
         training = sum(
             steps * step_seconds.get(method, step_seconds["naive"])
             for method, steps in self.steps.items()
         )
-        return (training + self.scored * utterance_seconds) / 3600
+        narrow = sum(
+            steps * call_seconds * max(1 / fewer - 1 / lanes, 0)
+            for fewer, steps in self.steps_by_lanes.items()
+        )
+        return (training + narrow + self.scored * utterance_seconds) / 3600
 
 
 def study_work() -> StudyWork:
@@ -227,17 +245,22 @@ def study_work() -> StudyWork:
         return sum(counts[split][task] for task in tasks)
 
     steps: Counter[str] = Counter()
+    steps_by_lanes: Counter[int] = Counter()
+    alike = Counter((node.method, len(node.prefix), node.tasks) for node in nodes)
     scored = 0
     for node in nodes:
         batches = training.steps_per_epoch(utterances("train", node.tasks))
         steps[node.method] += training.epochs * batches
+        steps_by_lanes[alike[node.method, len(node.prefix), node.tasks]] += (
+            training.epochs * batches
+        )
         passes = len(node.prefix) if node.method == "tsb" else 1
         held_out = training.epochs * utterances("dev", node.tasks)
         scored += passes * (held_out + sum(counts["test"].values()))
     for note in {note for node in nodes for note in ancestry(node)}:
         if STRATEGIES[note.method]().takes_notes:
             steps[note.method] += training.steps_per_epoch(utterances("train", note.tasks))
-    return StudyWork(len(nodes), dict(steps), scored)
+    return StudyWork(len(nodes), dict(steps), scored, dict(steps_by_lanes))
 
 
 class Throughput(NamedTuple):
@@ -261,12 +284,18 @@ def measure_throughput(workload: Workload, rounds: int = 3) -> Throughput:
         timings |= race({method: workload.training(lane, lanes[method])}, rounds)
     timings |= race({"scoring": workload.scoring(lane, lanes["naive"])}, rounds)
     step_seconds = {method: timings[method].seconds for method in lanes}
+    few, call_seconds = PAPER.seeds, 0.0
+    if lanes["naive"] > few:
+        # First tasks and references have only their seeds for lanes.
+        timings |= race({"few": workload.training(lane, few)}, rounds)
+        slower = max(timings["few"].seconds - step_seconds["naive"], 0)
+        call_seconds = slower / (1 / few - 1 / lanes["naive"])
     return Throughput(
         lanes,
         {method: 1 / seconds for method, seconds in step_seconds.items()},
         1 / timings["scoring"].seconds,
         sum(timing.warm_up_seconds for timing in timings.values()),
-        study_work().hours(step_seconds, timings["scoring"].seconds),
+        study_work().hours(step_seconds, timings["scoring"].seconds, lanes["naive"], call_seconds),
     )
 
 

@@ -62,7 +62,7 @@ class Calls:
         filling: dict[Hashable, list[Ready]] = {}
         widths: dict[Hashable, int] = {}
         for number, ready in enumerate(lanes):
-            key = ready.lane.shape(), len(ready.snapshot.history) if ready.snapshot else 0
+            key = self._kind(ready)
             width = self._width(ready.lane) if count > 1 else 1
             if len(filling.get(key, ())) >= width:
                 yield filling.pop(key)
@@ -73,7 +73,6 @@ class Calls:
                 directions = jax.block_until_ready(jax.device_put(ready.lane.directions, device))
                 ready = ready._replace(lane=ready.lane.with_notes(directions))
             filling.setdefault(key, []).append(ready)
-            del ready  # Or its directions would outlive its call.
             # Calls of equal width share one compilation.
             if len(filling[key]) >= count / math.ceil(count / width):
                 yield filling.pop(key)
@@ -91,6 +90,12 @@ class Calls:
     def halve(self, call: list[Ready]) -> None:
         """Makes later calls of this shape half as wide as one that ran out of memory."""
         self._limits[call[0].lane.shape()] = len(call) // 2
+
+    def _kind(self, ready: Ready) -> Hashable:
+        # Lanes that run in turn gain nothing from padding, which would change their rounding.
+        unpadded = () if self._hardware.vectorised else jax.tree.leaves(ready.lane.directions)
+        epochs_done = len(ready.snapshot.history) if ready.snapshot else 0
+        return ready.lane.shape(), tuple(map(len, unpadded)), epochs_done
 
     def _width(self, lane: Lane) -> int:
         shape = lane.shape()

@@ -161,7 +161,6 @@ class Layout:
 
     def stack_unequal(self, lanes: Sequence[Tree]) -> Tree:
         """As `stack`, but pads arrays with zeros to the largest, and makes no copy on the host."""
-        structure = jax.tree.structure(lanes[0])
         each = [jax.tree.leaves(lane) for lane in self.padded(lanes)]
         kinds = tuple(
             ((self.per_device, *max(x.shape for x in alike)), alike[0].dtype)
@@ -176,10 +175,11 @@ class Layout:
                 shard = jax.block_until_ready(_write_lane(shard, leaves, slot))
             shards.append(shard)
         sharding = NamedSharding(self.mesh, PartitionSpec("lane"))
-        return structure.unflatten(
+        joined = [
             jax.make_array_from_single_device_arrays((self.width, *shape[1:]), sharding, parts)
             for (shape, _), *parts in zip(kinds, *shards, strict=True)
-        )
+        ]
+        return jax.tree.unflatten(jax.tree.structure(lanes[0]), joined)
 
     @functools.cache  # noqa: B019 (there are few layouts, and their programs are worth keeping)
     def program(self, function: LaneFunction) -> Any:

@@ -70,7 +70,7 @@ class Feed:
         def chunk(first: int, pool: Pool, positions: np.ndarray) -> Chunk:
             padded = np.full((lanes, slots, size), PADDING, np.int32)
             padded[:, : positions.shape[1]] = positions
-            return Chunk(pool, padded, np.int32(first), np.int32(positions.shape[1]))
+            return Chunk(pool, padded, np.int32(first), np.int32(int(positions.shape[1])))
 
         if len(self.split) <= self.pool_rows:
             resident = self._resident  # Another thread may replace it.

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-import operator
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -163,14 +162,13 @@ class _Team:
 
     def __init__(self, members: Sequence[Member], width: int) -> None:
         self._members, self._width = members, width
-        self._leaves = [jax.tree.flatten(state._replace(notes={})) for _, state in members]
+        self._leaves = [by_path(state._replace(notes={})) for _, state in members]
         self._ready: dict[tuple[int, _Pass], Sequence[Tree]] = {}
 
     def claim(self, place: int, wanted: _Pass, state: State) -> Sequence[Tree] | None:
         """A member's pieces, if it measures the state it was given. The first runs everyone's."""
-        leaves, structure = jax.tree.flatten(state._replace(notes={}))
-        given, given_structure = self._leaves[place]
-        if structure != given_structure or not all(map(operator.is_, leaves, given)):
+        asked, given = by_path(state._replace(notes={})), self._leaves[place]
+        if asked.keys() != given.keys() or any(asked[path] is not given[path] for path in given):
             return None
         if place == 0:
             try:

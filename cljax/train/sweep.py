@@ -306,7 +306,7 @@ class Sweep:
                 epoch = next(e for e, figures in enumerate(history) if diverged([figures]))
                 cause = f"a loss or a held-out score was not finite in epoch {epoch}"
                 self._store.save_failure(node, history[: epoch + 1], cause)
-            elif not all(np.isfinite(x.logits).all() for x in (dev, test) if x):
+            elif not all(np.isfinite(np.asarray(x.logits)).all() for x in (dev, test) if x):
                 self._store.save_failure(node, history, "a dev or test score was not finite")
             else:
                 earlier = [self._lineage.stored_as(parent) for parent in ancestry(node)]

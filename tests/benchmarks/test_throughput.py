@@ -38,6 +38,8 @@ def test_study_has_the_prefix_trees_trainings_and_steps():
     assert work.steps["tsb"] == 5 * 50 * 15 * batches
     assert work.steps["ewc"] == work.steps["gpm"] == work.steps["tsb"] + 5 * 10 * batches
     assert work.steps["naive"] > 5 * 50 * (16 + 7) * batches
+    epochs = {lanes: steps // (5 * 50 * batches) for lanes, steps in work.steps_by_lanes.items()}
+    assert epochs == {5: 1 + 7, 15: 4 * 3, 30: 4 * 12}
     passes = 1 + 3 * 15 + (3 * 2 + 6 * 3 + 6 * 4)
     assert work.scored == 5 * (50 * 936 * (passes + 7) + 4538 * (4 * passes + 11))
 
@@ -45,6 +47,11 @@ def test_study_has_the_prefix_trees_trainings_and_steps():
 def test_methods_without_a_time_of_their_own_get_naives():
     work = StudyWork(3, {"naive": 3600, "ewc": 3600, "gpm": 3600}, 7200)
     assert work.hours({"naive": 1.0, "gpm": 3.0}, 0.5) == 6
+
+
+def test_narrow_calls_pay_more_of_what_lanes_share():
+    work = StudyWork(3, {"naive": 7200}, 0, {5: 3600, 30: 3600})
+    assert work.hours({"naive": 1.0}, 0, lanes=10, call_seconds=5) == pytest.approx(1.5 + 1)
 
 
 def test_timed_lanes_carry_their_methods_notes():

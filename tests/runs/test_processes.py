@@ -5,12 +5,14 @@ import signal
 import socket
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 import toy_host
 
 import cljax
+from cljax.cli import process
 from cljax.runs.experiment import run_experiment
 
 
@@ -20,13 +22,13 @@ def start(folder, devices, *fatal, **environment):
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
 
 
-def finish(process):
+def finish(host):
     """The exit status, and the trainings that the process had to do."""
-    output = process.communicate()[0].split()
-    return process.returncode, next(int(word) for word in output if word.isdecimal())
+    output = host.communicate()[0].split()
+    return host.returncode, next(int(word) for word in output if word.isdecimal())
 
 
-def two_hosts(folder, *fatal):
+def start_two_hosts(folder, *fatal):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -37,7 +39,11 @@ def two_hosts(folder, *fatal):
     }
     first = start(folder, 1, JAX_PROCESS_ID="0", **cluster)
     second = start(folder, 1, *fatal, JAX_PROCESS_ID="1", **cluster)
-    return finish(first), finish(second)
+    return first, second
+
+
+def two_hosts(folder, *fatal):
+    return map(finish, start_two_hosts(folder, *fatal))
 
 
 def all_scores(folder):
@@ -84,3 +90,35 @@ def test_two_hosts_share_the_work_and_resume_after_one_is_killed(tmp_path, expec
     (first_status, first_share), (second_status, second_share) = two_hosts(tmp_path)
     assert first_status == second_status == 0 and 0 < first_share + second_share < 12
     pd.testing.assert_frame_equal(all_scores(tmp_path), expected, check_exact=True)
+
+
+def test_sigterm_stops_every_host(tmp_path):
+    hosts = start_two_hosts(tmp_path)
+    for host in hosts:
+        while not host.stdout.readline().strip().isdecimal():
+            assert host.poll() is None
+    for host in reversed(hosts):
+        host.terminate()
+    for host in hosts:
+        host.communicate()
+        assert host.returncode == -signal.SIGTERM
+
+
+@pytest.mark.parametrize(
+    ("environment", "joins"),
+    [
+        ({"TPU_SKIP_MDS_QUERY": "1"}, False),
+        ({"TPU_SKIP_MDS_QUERY": "1", "TPU_WORKER_HOSTNAMES": "one"}, False),
+        ({"TPU_SKIP_MDS_QUERY": "1", "TPU_WORKER_HOSTNAMES": "one,two"}, True),
+        ({"JAX_PLATFORMS": "cpu"}, False),
+        ({}, True),
+    ],
+)
+def test_libtpu_alone_is_no_cluster(monkeypatch, environment, joins):
+    fake_jax = Mock(**{"distributed.is_initialized.return_value": False})
+    fake_jax.config.values = {"jax_compilation_cache_dir": "set"}
+    monkeypatch.setattr(process, "jax", fake_jax)
+    monkeypatch.setattr(process, "importlib", Mock())
+    monkeypatch.setattr(process, "os", Mock(environ=environment))
+    process.set_up_process()
+    assert fake_jax.distributed.initialize.called == joins
