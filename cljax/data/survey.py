@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from cljax.data.audio import Preprocessing
 from cljax.data.decoders import Header
 from cljax.data.decoding import MAX_CHANNELS, AudioError, read_header
+from cljax.errors import raise_problems
 
 MAX_RECORDING_SECONDS = 3600
 SURVEYED_FILES = 5000
 _NAMED_MISSING = 3
+_FORMATS = {"channels": "channel count", "sample_rate_hz": "sample rate"}
 
 
 class Survey(NamedTuple):
@@ -55,19 +58,46 @@ def survey_audio(table: pd.DataFrame) -> Survey:
     return Survey(chosen[["path", "task_title", "label"]].merge(headers), problems)
 
 
+def refuse_shortcuts(headers: pd.DataFrame, preprocessing: Preprocessing, source: Path) -> None:
+    """Raises `InputError` if a model could tell the classes apart by an empty band or channel."""
+    heard = headers.assign(
+        sample_rate_hz=headers["sample_rate_hz"].clip(upper=preprocessing.sample_rate_hz),
+        channels=headers["channels"].clip(upper=preprocessing.shape[0]),
+    )
+    remedies = {
+        "channels": "Use only {} of each file's channels, or of the model's microphones.",
+        "sample_rate_hz": "Resample every file to {} Hz.",
+    }
+    raise_problems(
+        f"{source} cannot be used, as a model would learn the files' format in place of spoofing:",
+        [
+            f"{finding} {remedy.format(heard[column].min())}"
+            for column, remedy in remedies.items()
+            if (finding := _gives_class_away(heard, column))
+        ],
+    )
+
+
 def shortcut_remarks(headers: pd.DataFrame) -> tuple[str, ...]:
-    """Warns of tasks in which the format alone tells the classes apart."""
-    remarks = []
-    for column, what in (("channels", "channel count"), ("sample_rate_hz", "sample rate")):
-        classes = headers.groupby(["task_title", column], sort=False)["label"].nunique()
-        apart = classes.groupby("task_title", sort=False).max().loc[lambda count: count == 1].index
-        if len(apart):
-            others = f" and {len(apart) - 1} more" if len(apart) > 1 else ""
-            remarks.append(
-                f"In task {apart[0]!r}{others}, genuine and spoofed files never have the same "
-                f"{what}. A model may learn that in place of spoofing."
-            )
-    return tuple(remarks)
+    """Warns of tasks in which the classes differ in format, and so perhaps in other ways too."""
+    findings = filter(None, (_gives_class_away(headers, column) for column in _FORMATS))
+    return tuple(f"{finding} A model may learn that in place of spoofing." for finding in findings)
+
+
+def _gives_class_away(headers: pd.DataFrame, column: str) -> str | None:
+    """Names the tasks in which the classes share no value of a column."""
+    apart = [
+        task
+        for task, files in headers.groupby("task_title", sort=False)
+        if files.groupby(column)["label"].nunique().max() < files["label"].nunique()
+    ]
+    if not apart:
+        return None
+    others = f" and {len(apart) - 1} more" if len(apart) > 1 else ""
+    return (
+        f"In task {apart[0]!r}{others}, genuine and spoofed files never have the same "
+        f"{_FORMATS[column]}."
+    )
 
 
 def channel_remarks(counts: Iterable[int], microphones: int | None) -> tuple[str, ...]:

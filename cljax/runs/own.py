@@ -13,7 +13,7 @@ from cljax.data.listings import Reading
 from cljax.data.manifest import Manifests, inspect_manifest
 from cljax.data.rami import task_titles
 from cljax.data.speechless import without_speechless
-from cljax.data.survey import MAX_CHANNELS, shortcut_remarks, survey_audio
+from cljax.data.survey import MAX_CHANNELS, refuse_shortcuts, shortcut_remarks, survey_audio
 from cljax.errors import raise_problems
 from cljax.models.compute import Compute
 from cljax.runs import rami, remasc
@@ -131,6 +131,7 @@ def load_own(
             fit_channels=True,
             speech=True,
         )
+        refuse_shortcuts(headers, preprocessing, corpus.source)
         about = {"fewest_channels": int(headers["channels"].min())}
         corpus = dataclasses.replace(corpus, about=about)
         training = adjust_training(usual.training)
@@ -144,6 +145,7 @@ def load_own(
         training=adjust_training(base.training),
         speech=True,
     )
+    refuse_shortcuts(headers, chosen.preprocessing, corpus.source)
     config = load_config(chosen.backbone, layers=chosen.layers)
     data = dict.fromkeys(("pool", "protocol", "distinct_fakes"))
     return OwnRami(corpus, data, chosen, config, "default", compute(model), caching or Caching())

@@ -16,7 +16,7 @@ from cljax.data.labels import GenuineLabel
 from cljax.data.listings import Reading
 from cljax.data.manifest import inspect_manifest
 from cljax.data.speechless import without_speechless
-from cljax.data.survey import channel_remarks, shortcut_remarks, survey_audio
+from cljax.data.survey import channel_remarks, refuse_shortcuts, shortcut_remarks, survey_audio
 from cljax.data.task_names import task_key
 from cljax.errors import InputError, raise_problems
 from cljax.files import atomic
@@ -88,6 +88,7 @@ def read_new_task(
     table = table[(table["task"] == new[0]) | still_tested].reset_index(drop=True)
     headers, faults = survey_audio(table)
     raise_problems(f"{corpus.source} cannot be used:", faults)
+    refuse_shortcuts(headers, saved.preprocessing, corpus.source)
     if saved.preprocessing.fit_channels:
         remarks += channel_remarks(headers["channels"], saved.preprocessing.microphones)
     remarks += shortcut_remarks(headers)

@@ -57,11 +57,22 @@ def test_faults_of_the_table_and_of_the_audio_come_in_one_message(tmp_path, caps
     assert not (tmp_path / "run").exists()
 
 
-def test_a_format_that_gives_the_class_away_is_remarked(tmp_path):
+@pytest.mark.parametrize(
+    ("formats", "remedy"),
+    [([(2, 16_000), (2, 8000)], "to 8000 Hz"), ([(2, 16_000), (4, 16_000)], "only 2 of")],
+)
+def test_an_empty_band_or_channel_that_gives_the_class_away_is_refused(tmp_path, formats, remedy):
     rows = manifest_rows("a")
-    write_recordings(tmp_path, rows.assign(task=rows["label"]), [(2, 16_000), (2, 8000)], 0.01)
-    (remark,) = load_own(write_manifest(tmp_path, rows)).corpus.remarks
-    assert "never have the same sample rate" in remark
+    write_recordings(tmp_path, rows.assign(task=rows["label"]), formats, 0.01)
+    with pytest.raises(InputError, match=remedy):
+        load_own(write_manifest(tmp_path, rows))
+
+
+def test_other_differences_in_format_are_remarked(tmp_path):
+    rows = manifest_rows("a")
+    write_recordings(tmp_path, rows.assign(task=rows["label"]), [(2, 48_000), (4, 44_100)], 0.01)
+    channels, rate = load_own(write_manifest(tmp_path, rows), microphones=2).corpus.remarks
+    assert "the same channel count" in channels and "the same sample rate" in rate
 
 
 def test_a_short_recording_fills_the_clip_up_to_the_frame_that_decides(tmp_path):
