@@ -5,8 +5,8 @@ import os
 
 import jax
 
+from cljax.data.cache_space import compiled_folder
 from cljax.errors import InputError
-from cljax.files import cache_folder
 from cljax.runs.checkpoint import quieten_orbax
 from cljax.train.store import Hosts
 
@@ -16,7 +16,7 @@ HEARTBEAT_SECONDS = 30
 def set_up_process(cpu_devices: int | None = None, *, alone: bool = False) -> Hosts:
     """Turns on the compilation cache and, unless `alone`, joins any other hosts."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(compiled_folder()))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     quieten_orbax()
     if cpu_devices is not None:

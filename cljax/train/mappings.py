@@ -1,6 +1,6 @@
 """Staying under Linux's limit on a process's memory mappings.
 
-XLA maps each CPU kernel on its own, so one training step holds thousands. Past the limit, 65,530
+XLA maps each CPU kernel on its own, so one training step holds hundreds. Past the limit, 65,530
 by default, loading the next program crashes the process.
 """
 
