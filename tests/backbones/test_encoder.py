@@ -108,10 +108,20 @@ def test_lanes_recomputation_and_bfloat16_agree_with_the_plain_gradient():
     )
 
 
-def test_fused_attention_gets_the_same_problem(monkeypatch):
+@pytest.mark.parametrize("family", ["xls-r", "wav2vec2", "wavlm", "w2v-bert"])
+def test_an_accelerators_16_bit_activations_change_the_gradient_little(monkeypatch, family):
+    config, weights = tiny(family)
+    expected = jax.jit(token_gradient(config))(TOKENS, weights)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    found = jax.jit(token_gradient(config))(TOKENS, cast_weights(weights, "bfloat16"))
+    assert 1e-4 < relative_error(found, expected) < 0.05
+
+
+@pytest.mark.parametrize("prefix", [None, [PrefixSegment(0, normal(2, 2, 4, 16))]])
+def test_fused_attention_gets_the_same_problem(monkeypatch, prefix):
     config, weights = tiny()
     tokens, asked, stock = TOKENS[:, :, :2], [], jax.nn.dot_product_attention
-    expected = jax.jit(token_gradient(config))(tokens, weights)
+    expected = jax.jit(token_gradient(config, prefix=prefix))(tokens, weights)
 
     def in_place_of_cudnn(*arrays, implementation, **lengths):
         asked.append(implementation)
@@ -119,7 +129,8 @@ def test_fused_attention_gets_the_same_problem(monkeypatch):
 
     monkeypatch.setattr(attention, "cudnn_supports", lambda *_: True)
     monkeypatch.setattr(jax.nn, "dot_product_attention", in_place_of_cudnn)
-    assert relative_error(jax.jit(token_gradient(config))(tokens, weights), expected) < 1e-5
+    found = jax.jit(token_gradient(config, prefix=prefix))(tokens, weights)
+    assert relative_error(found, expected) < 1e-5
     assert set(asked) == {"cudnn"}
 
 

@@ -54,6 +54,15 @@ def self_attention(
         rows = jnp.broadcast_to(rows, (len(x), *rows.shape[-2:])).astype(x.dtype)
         return rows.reshape(*rows.shape[:2], config.heads, config.head_width)
 
+    # The other families' biases depend on the query, so fusing would still store every logit.
+    fusable = config.family == "wav2vec2" and cudnn_supports(layer.dtype, config.head_width)
+    if fusable and choose_prefix is None:
+        # With every row as a query, no array is padded or cut between the two projections.
+        tokens, even = context.shape[1], _even_length(context)
+        parts = (split_heads(layer[name].linear(even)) for name in ("query", "key", "value"))
+        mixed = _fused_attention([*parts], tokens, layer.dtype).reshape(even.shape)
+        return layer["output"].linear(mixed)[:, tokens - x.shape[1] : tokens], None
+
     queries = split_heads(layer["query"].linear(x))
     keys = split_heads(layer["key"].linear(context))
     values = split_heads(layer["value"].linear(context))
@@ -82,10 +91,9 @@ def self_attention(
             )
         return jax.nn.softmax(logits) @ values
 
-    # These biases depend on the query, so fusing would still store a logit for every pair.
-    has_bias = config.family != "wav2vec2" or prefix_logits is not None
-    if not has_bias and cudnn_supports(layer.dtype, config.head_width):
-        mixed = _fused_attention(queries, keys, values, layer.dtype)
+    if fusable and prefix_logits is None:
+        padded = [*map(_even_length, (queries, keys, values))]
+        mixed = _fused_attention(padded, keys.shape[1], layer.dtype)[:, : x.shape[1]]
     else:
         by_head = (rows.swapaxes(1, 2) for rows in (queries, keys, values))
         mixed = recomputed(attend)(*by_head).swapaxes(1, 2)
@@ -103,12 +111,13 @@ def _on_recent_nvidia_gpu() -> bool:
     return "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
 
 
-def _fused_attention(queries: Array, keys: Array, values: Array, dtype: Any) -> Array:
-    frames, tokens = queries.shape[1], keys.shape[1]
-    # JAX differentiates cuDNN's attention only at even lengths. The added key is masked.
-    even = [
-        jnp.pad(x, [(0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0)]) for x in (queries, keys, values)
-    ]
+def _even_length(x: Array) -> Array:
+    """JAX differentiates cuDNN's attention only at even lengths."""
+    return jnp.pad(x, [(0, 0), (0, x.shape[1] % 2), *[(0, 0)] * (x.ndim - 2)])
+
+
+def _fused_attention(even: list[Array], tokens: int, dtype: Any) -> Array:
+    """Takes queries, keys and values of even lengths. Keys after the first `tokens` are masked."""
     # Its rule for `vmap` needs every argument mapped on axis 0, so all derive from one array.
     joined = jnp.concatenate(even, 1).astype(dtype)
     zeros = 0 * joined[:, 0, 0, 0].astype(jnp.int32)
@@ -121,7 +130,7 @@ def _fused_attention(queries: Array, keys: Array, values: Array, dtype: Any) -> 
         key_value_seq_lengths=zeros + tokens,
         implementation="cudnn",
     )
-    return mixed[:, :frames].astype(jnp.float32)
+    return mixed.astype(jnp.float32)
 
 
 def bucketed_bias(

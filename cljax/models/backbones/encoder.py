@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from cljax.errors import InputError
 from cljax.models.backbones.attention import Prefix, bucketed_bias, self_attention
 from cljax.models.backbones.config import BackboneConfig
-from cljax.models.backbones.frozen import Layer, activate, normalise, recomputed
+from cljax.models.backbones.frozen import Layer, normalise, recomputed
 from cljax.models.backbones.layout import Weights, activation_dtype, kernel_dtype
 
 _Attend = Callable[[Array, Array], tuple[Array, Any]]
@@ -74,7 +74,8 @@ def encode(
         prefix: Segments in ascending order that do not overlap.
         final_norm: Apply the norm that follows a pre-norm model's layers. Others have none.
         dtype: The type of the operands of the large matrix products; by default the one given to
-            `cast_weights`. Sums, norms, the softmax and the results are float32.
+            `cast_weights`. An accelerator stores their results in it too. Sums, norms, the
+            softmax and what passes from layer to layer are float32.
         remat: Keep only each layer's input for the backward pass, and recompute the rest.
     """
     weights = lax.stop_gradient(weights)
@@ -101,11 +102,11 @@ def encode(
             distance_bias=distance_bias,
             choose_prefix=None if segment is None else partial(segment.choose, params),
         )
+        rows = [x]
         if layer_tokens is not None:
-            layer_tokens = jnp.broadcast_to(layer_tokens, (batch, token_count, width))
-            x = jnp.concatenate([layer_tokens.astype(x.dtype), x], 1)
+            rows = [jnp.broadcast_to(layer_tokens, (batch, token_count, width)).astype(x.dtype), x]
         block = _conformer_block if config.is_conformer else _transformer_block
-        x, aux = block(config, layer, x, token_count, attend)
+        x, aux = block(config, layer, rows, attend)
         return x, ((x.mean(1), x.std(1)), aux)
 
     hidden, moments, aux = jnp.asarray(hidden, activation_dtype(weights)), [], []
@@ -152,17 +153,17 @@ def _spans(
 
 
 def _feed_forward(config: BackboneConfig, layer: Layer, x: Array) -> Array:
-    return layer["down"].linear(activate(config.activation, layer["up"].linear(x)))
+    return layer["down"].linear(layer.activate(config.activation, layer["up"].linear(x)))
 
 
 def _transformer_block(
-    config: BackboneConfig, layer: Layer, x: Array, token_count: int, attend: _Attend
+    config: BackboneConfig, layer: Layer, rows: list[Array], attend: _Attend
 ) -> tuple[Array, Any]:
-    """The tokens' own outputs are dropped, so they serve as keys and values only."""
+    """`rows` holds any tokens, then the audio. The tokens serve as keys and values only."""
     attention_norm, feed_forward = layer["attention"]["norm"], layer["feed_forward"]
-    context = attention_norm.normalise(x) if config.pre_norm else x
-    mixed, aux = attend(context[:, token_count:], context)
-    x = x[:, token_count:] + mixed
+    context = [*map(attention_norm.normalise, rows)] if config.pre_norm else rows
+    mixed, aux = attend(context[-1], jnp.concatenate([*map(layer.stored, context)], 1))
+    x = rows[-1] + mixed
     if config.pre_norm:
         return x + _feed_forward(config, feed_forward, feed_forward["norm"].normalise(x)), aux
     x = attention_norm.normalise(x)
@@ -170,19 +171,20 @@ def _transformer_block(
 
 
 def _conformer_block(
-    config: BackboneConfig, layer: Layer, x: Array, token_count: int, attend: _Attend
+    config: BackboneConfig, layer: Layer, rows: list[Array], attend: _Attend
 ) -> tuple[Array, Any]:
     """The convolution carries the tokens into the audio, so they stay until it has run."""
 
     def half_step(part: Layer, x: Array) -> Array:
         return x + 0.5 * _feed_forward(config, part, part["norm"].normalise(x))
 
-    x = half_step(layer["feed_forward_in"], x)
+    x = half_step(layer["feed_forward_in"], jnp.concatenate(rows, 1))
     context = layer["attention"]["norm"].normalise(x)
     mixed, aux = attend(context, context)
     x += mixed
     x += _causal_convolution(config, layer["convolution"], x)
-    return layer["norm"].normalise(half_step(layer["feed_forward_out"], x[:, token_count:])), aux
+    audio = x[:, -rows[-1].shape[1] :]
+    return layer["norm"].normalise(half_step(layer["feed_forward_out"], audio)), aux
 
 
 def _causal_convolution(config: BackboneConfig, layer: Layer, x: Array) -> Array:
@@ -193,4 +195,4 @@ def _causal_convolution(config: BackboneConfig, layer: Layer, x: Array) -> Array
         return jnp.asarray(sum(padded[:, i : i + x.shape[1]] * tap for i, tap in enumerate(taps)))
 
     y = depthwise(layer["up"].linear(layer["norm"].normalise(x)))
-    return layer["down"].linear(activate(config.activation, layer["inner_norm"].normalise(y)))
+    return layer["down"].linear(layer.activate(config.activation, layer["inner_norm"].normalise(y)))

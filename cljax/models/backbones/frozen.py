@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from cljax.models.backbones.layout import Weights, kernel_dtype
+from cljax.models.compute import on_cpu
 
 
 def recomputed(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,10 +22,6 @@ def recomputed(function: Callable[..., Any]) -> Callable[..., Any]:
 def gelu(x: Array) -> Array:
     # `jax.nn.gelu` goes through erfc, which takes three times as long on the CPU.
     return 0.5 * x * (1 + lax.erf(x * 0.5**0.5))
-
-
-def activate(name: str, x: Array) -> Array:
-    return recomputed(gelu if name == "gelu" else getattr(jax.nn, name))(x)
 
 
 def normalise(weights: Weights, x: Array, epsilon: float, axis: int = -1) -> Array:
@@ -72,9 +69,21 @@ class Layer:
             lambda s: lax.dynamic_index_in_dim(s, self.index, 0, False), self.stacks
         )
 
+    def stored(self, x: Array) -> Array:
+        """An array in the type in which it, and its cotangent, pass between kernels.
+
+        An accelerator converts for free inside a kernel, and is limited by what it moves.
+        """
+        return x if on_cpu() else x.astype(self.dtype)
+
     def linear(self, x: Float[Array, "... input"]) -> Float[Array, "... output"]:
-        y = _project(self.dtype, x, self.stacks["kernel"], self.index)
+        y = _project(self.dtype, self.stored(x), self.stacks["kernel"], self.index)
+        y = y.astype(jnp.promote_types(x.dtype, jnp.float32))
         return y + self["bias"].read() if "bias" in self.stacks else y
+
+    def activate(self, name: str, x: Array) -> Array:
+        function = gelu if name == "gelu" else getattr(jax.nn, name)
+        return recomputed(lambda kept: function(kept.astype(x.dtype)))(self.stored(x))
 
     def normalise(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
         return recomputed(lambda x: normalise(self.read(), x, self.norm_epsilon))(x)
