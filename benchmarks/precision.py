@@ -1,73 +1,128 @@
 """What 16 bits do to the EER, on the simulated presets.
 
-python benchmarks/precision.py bfloat16   # ReMASC, trained in both precisions with eight seeds
-python benchmarks/precision.py cache      # RAMI, scored from 16-bit and from 32-bit features
+`bfloat16` trains ReMASC with eight seeds in float32, and in the accelerator's formulation in
+bfloat16, on whichever device there is. `products` does the same for the CPU's formulation. `cache`
+scores RAMI from 16-bit and from 32-bit features. A ratio is float32's EER over the other's.
+
+python benchmarks/precision.py bfloat16
+python benchmarks/precision.py --only products,cache --json
 """
 
-import argparse
+# ruff: noqa: E402 (the repository's root must be on the path first)
+import dataclasses
+import json
+import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 import cljax
+from benchmarks import harness
 from cljax.cli.process import set_up_process
 from cljax.metrics.detection import eer
 from cljax.models.compute import Compute
 from cljax.models.output import bonafide_score
+from cljax.runs import rami, remasc
 from cljax.runs.experiment import Experiment, plan, run_experiment
 from cljax.runs.features import Caching
-from cljax.runs.rami import load_rami
-from cljax.runs.remasc import load_remasc
 from cljax.train.devices import Hardware
 from cljax.train.feed import Feed
 from cljax.train.task import Runner
 
 SEEDS = 8
+CHECKS = ("bfloat16", "products", "cache")
 
 
-def bfloat16(folder: Path) -> None:
-    """Compares the EER of single-task models, paired by seed."""
-    means = {}
-    for precision in ("float32", "bfloat16"):
-        benchmark = load_remasc(compute=Compute(precision))
-        run_experiment(
-            Experiment(benchmark, "single", seeds=SEEDS, references=False), folder / precision
+@dataclasses.dataclass(frozen=True)
+class Checks:
+    """Each prints its figures and returns its ratios by name."""
+
+    folder: Path
+    quick: bool
+    say: Callable[[str], None]
+
+    def _scale(self, scale: Any) -> Any:
+        brief = dataclasses.replace(scale.training, epochs=1)
+        return dataclasses.replace(scale, training=brief) if self.quick else scale
+
+    def _eer_by_seed(self, compute: Compute) -> pd.Series:
+        benchmark = remasc.load_remasc(scale=self._scale(remasc.SMALL), compute=compute)
+        run, seeds = (
+            self.folder / f"{compute.precision}-{compute.convolution}",
+            2 if self.quick else SEEDS,
         )
-        own = cljax.load_run(folder / precision).results.query("ordering == task")
-        means[precision] = 100 * own.groupby("seed")["eer"].mean()
-        print(f"{precision}: {means[precision].mean():.1f}% EER (simulated)")
-    test = stats.ttest_rel(means["bfloat16"], means["float32"])
-    low, high = test.confidence_interval()
-    print(f"Difference over {SEEDS} seeds: {low:+.1f} to {high:+.1f} points, p = {test.pvalue:.2f}")
+        run_experiment(Experiment(benchmark, "single", seeds=seeds, references=False), run)
+        own = cljax.load_run(run).results.query("ordering == task")
+        return 100 * own.groupby("seed")["eer"].mean()
+
+    def trained(self, convolution: Any) -> dict[str, float]:
+        """Compares the EER of single-task models, paired by seed."""
+        full, halved = map(self._eer_by_seed, (Compute(), Compute("bfloat16", convolution)))
+        test, name = stats.ttest_rel(halved, full), f"bfloat16, {convolution} convolutions"
+        low, high = test.confidence_interval()
+        self.say(
+            f"float32: {full.mean():.1f}% EER; {name}: {halved.mean():.1f}% (simulated).\n"
+            f"Difference over {len(full)} seeds: {low:+.1f} to {high:+.1f} points, "
+            f"p = {test.pvalue:.2f}"
+        )
+        return {name: _ratio(full.mean(), halved.mean())}
+
+    def cache(self) -> dict[str, float]:
+        """Trains on the first task, then gives the pooled EER from both kinds of cache."""
+        load, run, ratios = (
+            partial(rami.load_rami, scale=self._scale(rami.SMALL)),
+            self.folder / "rami",
+            {},
+        )
+        experiment = Experiment(load(), "sequential,rfprompt", "1", references=False)
+        run_experiment(experiment, run)
+        for method in plan(experiment).methods:
+            state, scores, rates = cljax.load_run(run).state(method.name, "1"), [], []
+            for precision in ("float32", "float16"):
+                problem = load(caching=Caching(precision)).prepare().problem
+                test = problem.split("test", None, method.strategy.inputs)
+                size = method.training.batch_size
+                runner = Runner(Hardware(split_batches=False).layout(1, size), problem.network)
+                (found,) = runner.evaluate([method.strategy], [state], Feed(test, len(test)), size)
+                scores.append(bonafide_score(found.logits))
+                rates.append(eer(scores[-1], test.labels))
+                self.say(f"{method.name}, {precision}: {rates[-1]:.3%} (simulated)")
+            moved = np.abs(scores[0] - scores[1])
+            self.say(f"Scores of spread {scores[0].std():.2f} move by at most {moved.max():.0e}")
+            ratios[f"{method.name}, float16 cache"] = _ratio(*rates)
+        return ratios
 
 
-def cache(folder: Path) -> None:
-    """Trains on the first task, then gives the pooled EER from both kinds of cache."""
-    experiment = Experiment(load_rami(), "sequential,rfprompt", "1", references=False)
-    run_experiment(experiment, folder)
-    for method in plan(experiment).methods:
-        state, scores = cljax.load_run(folder).state(method.name, "1"), []
-        for precision in ("float16", "float32"):
-            problem = load_rami(caching=Caching(precision)).prepare().problem
-            test, size = (
-                problem.split("test", None, method.strategy.inputs),
-                method.training.batch_size,
-            )
-            runner = Runner(Hardware(split_batches=False).layout(1, size), problem.network)
-            (found,) = runner.evaluate([method.strategy], [state], Feed(test, len(test)), size)
-            scores.append(bonafide_score(found.logits))
-            print(f"{method.name}, {precision}: {eer(scores[-1], test.labels):.3%} (simulated)")
-        moved = np.abs(scores[0] - scores[1])
-        print(f"Scores of spread {scores[1].std():.2f} move by at most {moved.max():.0e}")
+def _ratio(full: float, halved: float) -> float:
+    return 1.0 if full == halved else float(np.divide(full, halved))
+
+
+def main() -> None:
+    one = {"check": {"nargs": "?", "choices": CHECKS, "help": "short for --only"}}
+    options, ratios = harness.parse_options(__doc__, CHECKS, one), {}
+    say = partial(print, file=sys.stderr if options.json else sys.stdout, flush=True)
+    set_up_process()
+    with tempfile.TemporaryDirectory() as scratch:
+        checks = Checks(Path(scratch), options.quick, say)
+        calls = (
+            partial(checks.trained, "native"),
+            partial(checks.trained, "product"),
+            checks.cache,
+        )
+        for name in [options.check] if options.check else options.only:
+            ratios |= calls[CHECKS.index(name)]()
+    if options.json:
+        rows = [{"name": name, "baseline": "float32", "ratio": x} for name, x in ratios.items()]
+        print(json.dumps(rows, indent=1))
 
 
 if __name__ == "__main__":
-    checks = {"bfloat16": bfloat16, "cache": cache}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("check", choices=checks)
-    check = checks[parser.parse_args().check]
-    set_up_process()
-    with tempfile.TemporaryDirectory() as scratch:
-        check(Path(scratch))
+    main()

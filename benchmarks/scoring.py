@@ -20,6 +20,7 @@ from benchmarks import harness
 from benchmarks.harness import Row, Section
 from benchmarks.noise_corpus import write_noise_corpus
 from cljax.cli import main as cljax
+from cljax.data.simulation.voice import synthetic_voice
 from cljax.data.simulation.writer import write_wav
 from cljax.runs.experiment import Experiment, run_experiment
 from cljax.runs.remasc import PAPER, SMALL, load_remasc
@@ -27,6 +28,7 @@ from cljax.runs.throughput import MICROPHONES, Job, Timing, Workload, race
 
 # ReMASC's rate, so that the time includes resampling.
 FILE_RATE_HZ = 44_100
+VOICE_SECONDS = 4
 ROUNDS = 3
 
 
@@ -39,12 +41,13 @@ class Scoring:
     windows: int
 
     def _recordings(self, files: int, windows_each: int) -> Path:
-        folder, rng = self.folder / f"{files}x{windows_each}", np.random.default_rng(0)
+        folder = self.folder / f"{files}x{windows_each}"
         folder.mkdir()
         frames = windows_each * self.workload.scale.samples * FILE_RATE_HZ // 16_000
+        voice = np.resize(8000 * synthetic_voice(0, 0, VOICE_SECONDS, FILE_RATE_HZ), frames)
+        recording = np.tile(voice.astype(np.int16), (MICROPHONES, 1))
         for number in range(files):
-            noise = rng.integers(-8000, 8000, (MICROPHONES, frames), np.int16)
-            write_wav(folder / f"{number}.wav", noise, FILE_RATE_HZ)
+            write_wav(folder / f"{number}.wav", recording, FILE_RATE_HZ)
         return folder
 
     def one_file(self) -> Section:
