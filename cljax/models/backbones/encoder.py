@@ -14,7 +14,7 @@ from cljax.errors import InputError
 from cljax.models.backbones.attention import Prefix, bucketed_bias, self_attention
 from cljax.models.backbones.config import BackboneConfig
 from cljax.models.backbones.frozen import Layer, normalise, recomputed
-from cljax.models.backbones.layout import Weights, activation_dtype, kernel_dtype
+from cljax.models.backbones.layout import Weights, activation_dtype
 
 _Attend = Callable[[Array, Array], tuple[Array, Any]]
 
@@ -79,7 +79,7 @@ def encode(
         remat: Keep only each layer's input for the backward pass, and recompute the rest.
     """
     weights = lax.stop_gradient(weights)
-    dtype = jnp.dtype(dtype or kernel_dtype(weights["layers"]["attention"]["query"]["kernel"]))
+    dtype = jnp.dtype(dtype or weights["layers"]["attention"]["query"]["kernel"].dtype)
     batch, frames, width = hidden.shape
     if tokens is not None and (tokens.ndim != 4 or len(tokens) != config.layers):
         raise ValueError(

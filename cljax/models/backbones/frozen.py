@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from cljax.models.backbones.layout import Weights, kernel_dtype
+from cljax.models.backbones.layout import Weights
 from cljax.models.compute import on_cpu
 
 
@@ -20,7 +20,7 @@ def recomputed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def gelu(x: Array) -> Array:
-    # `jax.nn.gelu` goes through erfc, which takes three times as long on the CPU.
+    # `jax.nn.gelu` goes through erfc, which is slower.
     return 0.5 * x * (1 + lax.erf(x * 0.5**0.5))
 
 
@@ -32,7 +32,7 @@ def normalise(weights: Weights, x: Array, epsilon: float, axis: int = -1) -> Arr
 
 
 def _product(x: Array, stack: Array, index: Array, dtype: Any, kernel_axis: int) -> Array:
-    kernel = lax.dynamic_index_in_dim(stack, index, keepdims=False).view(kernel_dtype(stack))
+    kernel = lax.dynamic_index_in_dim(stack, index, keepdims=False)
     kernel = kernel.reshape(kernel.shape[:2]).astype(dtype)
     # XLA's CPU backend multiplies natively in bfloat16 only if the result is float32.
     axes = (((x.ndim - 1,), (kernel_axis,)), ((), ()))

@@ -17,7 +17,6 @@ from jax.typing import DTypeLike
 from jaxtyping import PRNGKeyArray
 
 from cljax.models.backbones.config import MEL_BINS, BackboneConfig
-from cljax.models.compute import on_cpu
 
 Weights = dict[str, Any]
 
@@ -188,23 +187,13 @@ def fingerprint(config: BackboneConfig, content: str) -> str:
 def cast_weights(weights: Weights, dtype: DTypeLike) -> Weights:
     """Stores the layers' kernels in `dtype`. Call it once, outside the training step.
 
-    Norms, biases and everything ahead of the layers stay in float32. On the CPU, bfloat16 kernels
-    are held as their bits, in uint16: XLA would widen a bfloat16 stack to take a layer from it.
+    Norms, biases and everything ahead of the layers stay in float32.
     """
-    as_bits = jnp.dtype(dtype) == jnp.bfloat16 and on_cpu()
 
     def cast(path: tuple[Any, ...], array: jax.Array) -> jax.Array:
-        if path[-1].key != "kernel":
-            return array
-        kernel = array.view(kernel_dtype(array)) if array.dtype == jnp.uint16 else array
-        return kernel.astype(dtype).view(jnp.uint16) if as_bits else kernel.astype(dtype)
+        return array.astype(dtype) if path[-1].key == "kernel" else array
 
     return weights | {"layers": jax.tree.map_with_path(cast, weights["layers"])}
-
-
-def kernel_dtype(kernel: jax.Array) -> np.dtype:
-    """The type of the numbers that a kernel from `cast_weights` holds."""
-    return np.dtype(jnp.bfloat16) if kernel.dtype == jnp.uint16 else kernel.dtype
 
 
 def activation_dtype(weights: Weights) -> np.dtype:
