@@ -1,5 +1,6 @@
 """Merging runs that measured the same thing into one study."""
 
+import itertools
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import pandas as pd
 
 from cljax.errors import InputError, raise_problems
 from cljax.runs import results as run_files
+from cljax.runs.former import changed_methods
 from cljax.runs.layout import HISTORY_FILE
 
 _MUST_MATCH = (
@@ -149,6 +151,11 @@ def _check_comparable(configs: Mapping[Path, Mapping[str, Any]]) -> None:
                 for key in ours | theirs
                 if ours.get(key) != theirs.get(key)
             ],
+        )
+    for (one, first), (other, second) in itertools.combinations(configs.items(), 2):
+        raise_problems(
+            f"{one} and {other} trained these methods differently. Report on each alone.",
+            changed_methods(*(c.get("method_definitions", {}).values() for c in (first, second))),
         )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from cljax.data.audio import Preprocessing
 from cljax.errors import InputError
 from cljax.runs.config import Config, requested_courses
+from cljax.runs.former import without_retired
 from cljax.runs.grid import best_setting, final_dev_eers
 from cljax.runs.layout import RunPaths
 from cljax.runs.names import TaskNames
@@ -90,8 +91,8 @@ class Saved:
 
     @cached_property
     def method(self) -> Method:
-        benchmark = self.config["benchmark"]
-        return parse_methods(self.course.name, benchmark, self.training, self.method_settings)[0]
+        name, benchmark = without_retired(self.course.name), self.config["benchmark"]
+        return parse_methods(name, benchmark, self.training, self.method_settings)[0]
 
 
 def choose(
