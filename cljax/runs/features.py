@@ -136,7 +136,8 @@ class FeatureCache:
 
     def _key(self, part: _Part, bundle: tuple[str, ...]) -> list[object]:
         settings = self._blank.preprocessing.describe(), self._blank.caching.precision
-        return [FEATURE_FORMAT_VERSION, self._backbone.fingerprint, settings, bundle, part.content]
+        backbone = self._backbone.fingerprint, self._backbone.config.padding_value
+        return [FEATURE_FORMAT_VERSION, backbone, settings, bundle, part.content]
 
     def _folder(self, part: _Part, bundle: tuple[str, ...]) -> Path:
         return cache_entry("features", self._key(part, bundle))
