@@ -99,6 +99,7 @@ class Branch(nn.Module):
     """Two mixed layers with a pool between them, starting from a learned master node."""
 
     width: int
+    share: float
     compute: Compute
 
     @nn.compact
@@ -108,8 +109,8 @@ class Branch(nn.Module):
         graph = Graph(temporal, spectral, jnp.broadcast_to(master, (batch, 1, inputs)))
         graph = MixedLayer(self.width, self.compute, name="layer1")(graph, train=train, drop=drop)
         graph = graph._replace(
-            temporal=Pool(name="temporal_pool")(graph.temporal, drop=drop),
-            spectral=Pool(name="spectral_pool")(graph.spectral, drop=drop),
+            temporal=Pool(self.share, name="temporal_pool")(graph.temporal, drop=drop),
+            spectral=Pool(self.share, name="spectral_pool")(graph.spectral, drop=drop),
         )
         change = MixedLayer(self.width, self.compute, name="layer2")(graph, train=train, drop=drop)
         return jax.tree.map(jnp.add, graph, change)
@@ -141,30 +142,50 @@ class Aasist(nn.Module):
                 f"but needs at least {POOL_SIZE} of each. Use longer clips or a wider projection."
             )
         x = Linear(sizes.projection, name="projection")(features.astype(compute.precision))
-        x = selu(BatchNorm(1, name="norm")(_pooled_image(x), train=train))
+        x = selu(BatchNorm(1, name="norm")(pooled_image(x), train=train))
         for number, width in enumerate(sizes.block_widths, start=1):
             x = ResidualBlock(width, number == 1, compute, name=f"block{number}")(x, train=train)
         made = NodeMaker(sizes.attention_width, compute, name="node_maker")(x, train=train)
-        nodes = []
-        for kind, x in zip(("temporal", "spectral"), made, strict=True):
-            layer = GraphLayer(sizes.graph_width, compute, name=f"{kind}_layer")
-            nodes.append(Pool(name=f"{kind}_pool")(layer(x, train=train, drop=drop), drop=drop))
-        graphs = [
-            Branch(sizes.branch_width, compute, name=name)(*nodes, train=train, drop=drop)
-            for name in ("branch1", "branch2")
-        ]
-        # All nodes of both branches in one array, since every dropout costs compilation time.
-        both = jnp.stack([jnp.concatenate(graph, 1) for graph in graphs])
-        both = nn.Dropout(BRANCH_DROPOUT, name="branch_dropout")(both, deterministic=not drop)
-        ends = [graphs[0].temporal.shape[1], both.shape[2] - 1]
-        merged = jnp.split(jnp.maximum(*both), ends, 1)
-        embedding = nn.Dropout(EMBEDDING_DROPOUT, name="dropout")(
-            _summarise(Graph(*merged)), deterministic=not drop
-        )
-        return Output(Linear(2, name="output")(embedding), {}, {"embedding": embedding})
+        widths = sizes.graph_width, sizes.branch_width
+        return classify_nodes(made, widths, (0.5, 0.5, 0.5), compute, train=train, drop=drop)
 
 
-def _pooled_image(x: Float[Array, "batch frame feature"]) -> Images:
+def classify_nodes(
+    made: tuple[Nodes, Nodes],
+    widths: tuple[int, int],
+    shares: tuple[float, float, float],
+    compute: Compute,
+    *,
+    train: bool,
+    drop: bool,
+) -> Output:
+    """The graph layers and the read-out, as layers of the calling module.
+
+    Args:
+        made: The temporal and the spectral nodes.
+        widths: Of the nodes before the two branches, and within them.
+        shares: How many nodes the temporal pool keeps, the spectral one, and those in the branches.
+    """
+    nodes = []
+    for kind, x, share in zip(("temporal", "spectral"), made, shares, strict=False):
+        layer = GraphLayer(widths[0], compute, name=f"{kind}_layer")
+        nodes.append(Pool(share, name=f"{kind}_pool")(layer(x, train=train, drop=drop), drop=drop))
+    graphs = [
+        Branch(widths[1], shares[2], compute, name=name)(*nodes, train=train, drop=drop)
+        for name in ("branch1", "branch2")
+    ]
+    # All nodes of both branches in one array, since every dropout costs compilation time.
+    both = jnp.stack([jnp.concatenate(graph, 1) for graph in graphs])
+    both = nn.Dropout(BRANCH_DROPOUT, name="branch_dropout")(both, deterministic=not drop)
+    ends = [graphs[0].temporal.shape[1], both.shape[2] - 1]
+    merged = jnp.split(jnp.maximum(*both), ends, 1)
+    embedding = nn.Dropout(EMBEDDING_DROPOUT, name="dropout")(
+        _summarise(Graph(*merged)), deterministic=not drop
+    )
+    return Output(Linear(2, name="output")(embedding), {}, {"embedding": embedding})
+
+
+def pooled_image(x: Float[Array, "batch frame feature"]) -> Images:
     """One channel, features by time, holding the maximum of each whole 3 x 3 patch."""
     columns, rows = (size // POOL_SIZE for size in x.shape[1:])
     whole = x[:, : columns * POOL_SIZE, : rows * POOL_SIZE]

@@ -116,12 +116,15 @@ class MixedLayer(nn.Module):
 
 
 class Pool(nn.Module):
-    """Keeps the better half of the nodes, best first, each scaled by its score."""
+    """Keeps the better share of the nodes, best first, each scaled by its score."""
+
+    share: float = 0.5
 
     @nn.compact
     def __call__(self, x: Nodes, *, drop: bool) -> Float[Array, "batch kept width"]:
         dropped = nn.Dropout(POOL_DROPOUT, name="dropout")(x, deterministic=not drop)
         merit = Linear(1, name="score")(dropped)
         # Ranked before the sigmoid, which rounds large scores to a tie.
-        _, best = jax.lax.top_k(jax.lax.stop_gradient(merit[..., 0]), max(x.shape[1] // 2, 1))
+        kept = max(int(x.shape[1] * self.share), 1)
+        _, best = jax.lax.top_k(jax.lax.stop_gradient(merit[..., 0]), kept)
         return jnp.take_along_axis(x * nn.sigmoid(merit), best[..., None], 1, mode="clip")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 from flax import traverse_util
@@ -26,7 +27,7 @@ _RENAMINGS: list[tuple[str, Any]] = [
     (r"^node_maker/conv1/", "attention/0/"),
     (r"^node_maker/norm/", "attention/2/"),
     (r"^node_maker/conv2/", "attention/3/"),
-    (r"^node_maker/positions", "pos_S"),
+    (r"^(node_maker/)?positions", "pos_S"),
     (r"^(t|s)\w+_layer/", lambda found: f"GAT_layer_{found[1].upper()}/"),
     (r"^(t|s)\w+_pool/score/", lambda found: f"pool_{found[1].upper()}/proj/"),
     (
@@ -79,7 +80,14 @@ def variables_from_torch(
     if _PROJECTION not in tensors or tensors[_PROJECTION].ndim != 2:
         raise InputError(f"{heading} It has no matrix {_PROJECTION}.")
     features = jax.ShapeDtypeStruct((1, POOL_SIZE, tensors[_PROJECTION].shape[1]), np.float32)
-    wanted = jax.eval_shape(partial(Aasist(sizes).init, train=False), jax.random.key(0), features)
+    return read_variables(tensors, Aasist(sizes), features, heading)
+
+
+def read_variables(
+    tensors: Mapping[str, np.ndarray], model: nn.Module, inputs: jax.ShapeDtypeStruct, heading: str
+) -> dict[str, Any]:
+    """The variables of a model made of AASIST's layers. `heading` begins the list of any faults."""
+    wanted = jax.eval_shape(partial(model.init, train=False), jax.random.key(0), inputs)
     variables, problems = {}, []
     for path, leaf in traverse_util.flatten_dict(wanted, sep="/").items():
         name = torch_name(path.partition("/")[2])
