@@ -41,7 +41,7 @@ def in_words(path: Path, cells: pd.Series, genuine_label: GenuineLabel) -> pd.Se
     if genuine is None:
         remedy = (
             "Some corpora write 0 for genuine speech, and others 1. Say which with "
-            "--genuine-label 0 or --genuine-label 1, or write genuine and spoof."
+            "`genuine_label=0` or `genuine_label=1`, or write genuine and spoof."
         )
         tables.refuse_cells(path, cells, cells.isin(digits), remedy)
     words = {cell: "genuine" if digit == genuine else "spoof" for cell, digit in digits.items()}

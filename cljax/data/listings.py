@@ -8,11 +8,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from cljax.data import labels, tables
+from cljax.data.corpora.asvspoof import Partition, partitions, read_partitions
 from cljax.data.corpus import GENUINE, SPOOF
 from cljax.data.rami import mechanisms
 from cljax.data.rami.manifests import absolute_paths
-from cljax.data.rami.sources import asvspoof5, asvspoof2019
-from cljax.data.rami.sources.lists import Part
 from cljax.errors import InputError
 
 MAX_ROWS = 5_000_000
@@ -27,12 +26,7 @@ _ALIASES = {
 }
 # meta.csv is In-the-Wild's.
 _TABLES_IN_FOLDERS = ("manifest.csv", "meta.csv")
-# Each corpus's partitions in a folder, and its name in the table of mechanisms.
-_ASVSPOOF = {
-    "LA": (lambda root: asvspoof2019.parts(root, "LA"), "asv19_la"),
-    "PA": (lambda root: asvspoof2019.parts(root, "PA"), None),
-    "ASVspoof5": (asvspoof5.parts, "asvspoof5_track1"),
-}
+_NAMES_IN_MECHANISMS = {"LA": "asv19_la", "ASVspoof5": "asvspoof5_track1"}
 
 
 class Listing(NamedTuple):
@@ -137,30 +131,27 @@ def _root(table: Path, first_path: str, given: Path | str | None) -> Path:
 
 def _read_asvspoof(roots: Sequence[Path], only: Path | None = None) -> list[Listing]:
     """Each corpus that has a list in one of the folders, or that has the list `only`."""
+    is_wanted = (lambda file: file == only) if only else _is_file
     return [
-        _read_parts(only or root, name, found, dataset)
+        _read_parts(only or root, name, found)
         for root in roots
-        for name, (parts, dataset) in _ASVSPOOF.items()
-        if (found := [part for part in parts(root) if _is_wanted(part.list_file, only)])
+        for name, parts in partitions(root).items()
+        if (found := [part for part in parts if is_wanted(part.list_file)])
     ]
-
-
-def _is_wanted(list_file: Path, only: Path | None) -> bool:
-    return list_file == only if only else _is_file(list_file)
 
 
 def _is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 (pathlib raises in a folder that may not be read)
 
 
-def _read_parts(source: Path, name: str, listed: list[Part], dataset: str | None) -> Listing:
+def _read_parts(source: Path, name: str, listed: list[Partition]) -> Listing:
     # The lists come in one archive, and each partition's audio in archives of its own.
     parts = [part for part in listed if part.audio_folder.is_dir()] or listed
-    rows = pd.concat([part.read() for part in parts])
+    rows = read_partitions(parts)
     rows = rows.rename(columns={"name": "id", "audio_path": "path", "generator": "attack"})
     rows = rows.drop(columns=["recording", "spare"], errors="ignore")
     rows["label"] = rows["label"].map({GENUINE: "genuine", SPOOF: "spoof"})
-    if dataset:
+    if dataset := _NAMES_IN_MECHANISMS.get(name):
         keys = mechanisms.generator_keys(rows.assign(dataset=dataset, generator=rows["attack"]))
         known = mechanisms.read_mechanisms(mechanisms.PACKAGED_TABLE)
         rows["mechanism"] = keys.map(known).fillna("-").to_numpy()

@@ -192,7 +192,7 @@ def _check_cells(
     cells, column = listing.rows, tables.canonical(task_column or "task")
     if task_column and column not in cells:
         raise InputError(
-            f"{listing.source} has no column {task_column!r}. Give --task-column one of "
+            f"{listing.source} has no column {task_column!r}. Give `task_column=` one of "
             f"{', '.join(cells.columns)}."
         )
     blank = pd.Series("", cells.index)

@@ -14,11 +14,11 @@ def new_folder(folder: Path | str) -> Iterator[Path]:
     folder = Path(folder).expanduser().resolve()
     try:
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-            raise InputError(f"{folder} already exists: give --out a new or empty folder.")
+            raise InputError(f"{folder} already exists: give `out=` a new or empty folder.")
         with atomic(folder) as scratch:
             scratch.mkdir()
             yield scratch
     except OSError as error:
         raise InputError(
-            f"Cannot write {folder}: {error.strerror or error}. Make room, or give another --out."
+            f"Cannot write {folder}: {error.strerror or error}. Make room, or give another `out=`."
         ) from error

@@ -95,7 +95,7 @@ def read_remasc(
         InputError: The layout or metadata is wrong, or a task lacks a class.
     """
     if tasks not in TASK_KEYS:
-        raise InputError(f"Tasks cannot be '{tasks}': give --tasks {' or '.join(TASK_KEYS)}.")
+        raise InputError(f"Tasks cannot be '{tasks}': give `tasks=` {' or '.join(TASK_KEYS)}.")
     path, devices = Path(path).expanduser().absolute(), chosen_devices(device, tasks)
     rows, root, simulated = read_metadata(path, devices)
     core_speakers = set(rows.loc[rows["part"] == "core", "speaker"].astype(str))
@@ -104,7 +104,7 @@ def read_remasc(
     if not kept or not set(kept) <= set(recorded):
         raise InputError(
             f"{path}: device {_listed(devices)} has environments {_listed(recorded)}. "
-            f"Choose --environments from those, not '{_listed(kept)}'."
+            f"Choose `environments=` from those, not '{_listed(kept)}'."
         )
     rows = rows[rows["environment"].isin(kept)]
     if tasks != "environments" or len(devices) > 1:
@@ -132,7 +132,7 @@ def chosen_devices(
     devices = tuple(sorted(set(np.atleast_1d(device).tolist())))
     unknown = [number for number in devices if number not in MICROPHONES]
     if unknown or not devices:
-        raise InputError(f"There is no device {_listed(unknown)}: give --device 1, 2, 3 or 4.")
+        raise InputError(f"There is no device {_listed(unknown)}: give `device=` 1, 2, 3 or 4.")
     return devices
 
 
@@ -183,7 +183,7 @@ def _complete_cells(
             complete.append(cell)
     if not complete:
         raise_problems(
-            f"{path} has nothing to use. Give other --device or --environments:", reasons
+            f"{path} has nothing to use. Give other `device=` or `environments=`:", reasons
         )
     if on_left_out:
         for reason in reasons:
@@ -224,8 +224,8 @@ def read_metadata(path: Path, device: int | Sequence[int]) -> Metadata:
         rows = rows[(rows["type"] != SOURCE_TYPE) & rows["device"].isin(devices)]
         if absent := sorted(set(devices) - set(rows["device"])):
             raise InputError(
-                f"{name} has no recordings by device {_listed(absent)}: give another --device. "
-                "`cljax simulate --device 1,2,3,4` makes a corpus with all four."
+                f"{name} has no recordings by device {_listed(absent)}: give another `device=`. "
+                "`cljax simulate` with `device=1,2,3,4` makes a corpus with all four."
             )
         parts.append(rows.assign(part=part))
     return Metadata(pd.concat(parts, ignore_index=True), root, simulated)
@@ -298,8 +298,8 @@ def _leave_out(corpus: Corpus, tasks: set[str]) -> str:
     environments = corpus.table["environment"]
     others = sorted(set(environments) - set(environments[corpus.table["task"].isin(tasks)]))
     if not others:
-        return "choose another --device or other --environments"
-    return f"leave that environment out with --environments {_listed(others)}"
+        return "choose another `device=` or other `environments=`"
+    return f"leave that environment out with `environments={_listed(others)}`"
 
 
 def _listed(values: Sequence[object]) -> str:

@@ -85,8 +85,8 @@ def _read(
 ) -> pd.DataFrame:
     """The columns under their usual names, found by the header or else by their cells."""
     columns = {usual: tables.canonical(name) for usual, name in columns.items()}
-    hint = "" if with_ids else " For labels in another file, pass --key."
-    hint = f"--score-column and --label-column take other names, or a column's number.{hint}"
+    hint = "" if with_ids else " For labels in another file, pass `key=`."
+    hint = f"`score_column=` and `label_column=` take other names, or a column's number.{hint}"
     no_header = f"{path} does not show which column holds what. {hint}"
     if not any(name.isdecimal() for name in columns.values()):
         try:
@@ -183,7 +183,7 @@ def _in_phase(path: Path, rows: pd.DataFrame, phase: str | None) -> tuple[pd.Dat
         return rows, []
     phase = (phase or _PHASES[0]).lower()
     if phase not in found:
-        remedy = f"Give --phase one of {', '.join(found)}." if found else "Leave --phase out."
+        remedy = f"Give `phase=` one of {', '.join(found)}." if found else "Leave `phase=` out."
         raise InputError(f"{path} has no trials of the phase {phase!r}. {remedy}")
     others = ", ".join(name for name in found if name != phase)
     remarks = [f"These are the trials of the {phase} phase, without {others}."]

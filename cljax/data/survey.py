@@ -40,7 +40,7 @@ def survey_audio(table: pd.DataFrame) -> Survey:
         problems.append(
             f"{len(missing):,} of {len(paths):,} audio files are missing, such as "
             f"{', '.join(missing[:_NAMED_MISSING])}. Restore them or delete their rows. Relative "
-            "paths start at the manifest's folder, or at the root folder if one is given (--root)."
+            "paths start at the manifest's folder, or at `root=` if that is given."
         )
     present = table[~table["path"].isin(missing)]
     cells = present.groupby(["task", "label"])

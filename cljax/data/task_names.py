@@ -8,7 +8,7 @@ from cljax.errors import InputError
 
 MAX_KEY_CHARACTERS = 40
 _SLUG_CHARACTERS = 24
-# Words with a meaning in results.csv or --orderings, and those that pandas reads as missing.
+# Words with a meaning in results.csv or in orderings, and those that pandas reads as missing.
 _RESERVED = {"pooled", "all", "na", "nan", "null", "none"}
 _Orderings = tuple[tuple[str, ...], ...]
 
@@ -30,7 +30,7 @@ def orderings_in_keys(text: str, titles: Mapping[str, str]) -> str:
     """Rewrites a list of orderings that names tasks by their titles, their keys or both.
 
     Args:
-        text: As given to `--orderings`. `all` and `random:N` are returned as they are.
+        text: The orderings as a user writes them. `all` and `random:N` are returned as they are.
         titles: Each task's title, by its key.
     """
     if re.fullmatch(r"(?i)\s*(all|random\s*:.*)?\s*", text) or all(
@@ -43,12 +43,12 @@ def orderings_in_keys(text: str, titles: Mapping[str, str]) -> str:
     if first is None:
         listed = ", ".join(k if k == title else f"{title!r} ({k})" for k, title in titles.items())
         raise InputError(
-            f"Cannot read --orderings {text!r}. Join tasks with - and orderings with commas, and "
+            f"Cannot read `orderings=` {text!r}. Join tasks with - and orderings with commas, and "
             f"have the same tasks once in each. The tasks are {listed}."
         )
     if second is not None:
         choices = (repr(_spell(reading, " - ")) for reading in (first, second))
-        raise InputError(f"--orderings {text!r} is ambiguous. Write {' or '.join(choices)}.")
+        raise InputError(f"`orderings=` {text!r} is ambiguous. Write {' or '.join(choices)}.")
     return _spell(first, "-")
 
 

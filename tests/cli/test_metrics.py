@@ -51,7 +51,7 @@ def test_every_layout_gives_the_same_metrics(metrics_of, scores, key):
 @pytest.mark.parametrize(
     ("scores", "key", "cause"),
     [
-        (SCORE_FILE, None, "--key"),
+        (SCORE_FILE, None, "`key=`"),
         (SCORE_FILE.replace("f -1.0\n", ""), KEY_2019, "1 without a score, such as 'f'"),
         (SCORE_FILE + "a 3.0\n", KEY_2019, "line 7: id is 'a'"),
         (SCORE_FILE + "a 7.5\n", KEY_2019, "line 7: id is 'a'"),
@@ -119,7 +119,7 @@ def test_the_cases_give_their_right_values(shared_data, case, scores, key, optio
 def test_digits_need_their_meaning_except_in_cljaxs_own_files(metrics_of):
     genuine, spoofed = (1, 5, 6, 7), (-3, -2, -1, 0, 2, 3, 4, -5)
     text = "score,label\n" + "".join(f"{x},{int(x in genuine)}\n" for x in genuine + spoofed)
-    with pytest.raises(InputError, match="--genuine-label"):
+    with pytest.raises(InputError, match="`genuine_label=0`"):
         metrics_of(text)
     values = metrics_of(text, genuine_label=1)
     assert [values[x] for x in ("genuine", "spoof", "eer", "min_dcf")] == [4, 8, 0.25, 0.375]

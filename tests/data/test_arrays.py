@@ -78,7 +78,7 @@ def test_real_attacks_are_named_and_genuine_rows_are_blank(real_lists):
 
 
 def test_a_choice_of_only_incomplete_cells_is_refused(real_lists):
-    with pytest.raises(InputError, match=r"(?s)other --device.*device 1 in environment 2"):
+    with pytest.raises(InputError, match=r"(?s)other `device=`.*device 1 in environment 2"):
         read_remasc(real_lists, device=1, environments=[2], tasks="cells")
 
 
@@ -133,7 +133,7 @@ def test_cells_have_readable_titles(arrays):
         ({"microphones": 0}, "give 1 to 4"),
         ({"microphones": 8, "tasks": "devices"}, "give 1 to 7"),
         ({"device": [2, 5]}, "no device 5"),
-        ({"tasks": "rooms"}, "--tasks environments or devices or cells"),
+        ({"tasks": "rooms"}, "`tasks=` environments or devices or cells"),
     ],
 )
 def test_impossible_choices_are_explained(arrays, options, message):

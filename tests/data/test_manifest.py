@@ -270,7 +270,7 @@ def test_digits_are_labels_only_once_their_meaning_is_given(tmp_path, genuine):
     listed = listed_files(tmp_path / "manifest.csv", genuine_label=genuine)
     assert list(listed["label"]) == list(words["label"])
     for reader in (read_manifest, listed_files):
-        with pytest.raises(InputError, match=r"line 2: label is '\d'.*--genuine-label"):
+        with pytest.raises(InputError, match=r"line 2: label is '\d'.*`genuine_label=0`"):
             reader(tmp_path / "manifest.csv")
 
 

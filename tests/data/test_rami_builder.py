@@ -12,7 +12,7 @@ from rami_pools import DATASETS, FOLDERS, SPLITS, read_rows, write_locked_pool, 
 from cljax.cli import protocols as command
 from cljax.data import rami
 from cljax.data.rami.manifests import PROTOCOL_FOLDERS
-from cljax.data.rami.sampling import apportion
+from cljax.data.sampling import apportion
 from cljax.errors import InputError
 
 

@@ -7,12 +7,11 @@ import pytest
 
 from cljax.cli import protocols as command
 from cljax.data import rami
+from cljax.data.corpora.asvspoof import LISTS_OF_5, read_asvspoof5, read_asvspoof2019
 from cljax.data.listings import Reading
 from cljax.data.manifest import inspect_manifest
 from cljax.data.rami.draw import draw_pool
 from cljax.data.rami.mechanisms import PACKAGED_TABLE, read_mechanisms
-from cljax.data.rami.sources.asvspoof5 import LISTS, read_asvspoof5
-from cljax.data.rami.sources.asvspoof2019 import read_asvspoof2019
 from cljax.errors import InputError
 
 SIZES = {"train_size": 8, "dev_size": 6, "eval_size": 8}
@@ -39,7 +38,7 @@ def write_asvspoof2019(root):
 
 
 def write_asvspoof5(root):
-    for split, (list_name, audio) in LISTS.items():
+    for split, (list_name, audio) in LISTS_OF_5.items():
         keys = ["- bonafide bonafide"] * 8 + ["AC1 A02 spoof"] * 8
         lines = [f"S_{split} {split}_{n} F - - - {key} -" for n, key in enumerate(keys)]
         write_list(root / list_name, lines, root / audio, [f"{split}_{n}.flac" for n in range(16)])
@@ -128,7 +127,7 @@ def test_too_little_or_missing_data_is_named(settings, tmp_path):
     write_asvspoof5(tmp_path / "5")
     (tmp_path / "5" / "flac_T" / "train_0.flac").unlink()
     for change, message in [
-        ({"eval_size": 9}, "--eval-size is 9, and there are 8 real utterances of asv19_la"),
+        ({"eval_size": 9}, "`eval_size=` is 9, and there are 8 real utterances of asv19_la"),
         ({"asvspoof2019": tmp_path}, "has no ASVspoof2019_LA_cm_protocols"),
         ({"asvspoof5": tmp_path}, r"train_0\.flac"),
     ]:
@@ -142,11 +141,11 @@ def test_asvspoof5s_audio_is_found_beside_the_folder_of_its_lists(tmp_path):
     write_asvspoof5(root)
     expected = read_asvspoof5(root)["audio_path"].tolist()
     lists.mkdir()
-    for name, _ in LISTS.values():
+    for name, _ in LISTS_OF_5.values():
         (root / name).rename(lists / name)
     for given in (tmp_path, root, lists):
         assert read_asvspoof5(given)["audio_path"].tolist() == expected
-    for given, count in ((tmp_path, 48), (root, 48), (lists / LISTS["train"][0], 16)):
+    for given, count in ((tmp_path, 48), (root, 48), (lists / LISTS_OF_5["train"][0], 16)):
         assert sorted(inspect_manifest(given, Reading())[0].table["path"]) == sorted(
             expected[:count]
         )

@@ -43,8 +43,8 @@ def test_real_device_2_has_the_published_counts(real_lists):
 
 @pytest.mark.parametrize(("device", "lacking", "others"), [(1, 2, [1, 3, 4]), (3, 3, [1, 2, 4])])
 def test_real_devices_that_lack_a_class_say_what_works(real_lists, device, lacking, others):
-    flag = "--environments " + ",".join(map(str, others))
-    with pytest.raises(InputError, match=f"task {lacking} has no genuine.*device {device}.*{flag}"):
+    hint = "`environments=" + ",".join(map(str, others))
+    with pytest.raises(InputError, match=f"task {lacking} has no genuine.*device {device}.*{hint}"):
         read_remasc(real_lists, device=device)
     table = read_remasc(real_lists, device=device, environments=others).table
     assert table.groupby(["task", "split", "label"]).ngroups == 3 * 3 * 2
@@ -98,7 +98,7 @@ def test_wrong_paths_and_choices_are_explained(tiny):
         (tiny / "absent", {}, "No such file"),
         (tiny / "simulated.json", {}, "not a zip file"),
         (tiny, {"device": 1}, "no recordings by device 1"),
-        (tiny, {"device": 5}, "--device 1, 2, 3 or 4"),
+        (tiny, {"device": 5}, "`device=` 1, 2, 3 or 4"),
         (tiny, {"environments": [1, 3]}, "has environments 1,2"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -191,7 +191,7 @@ def test_occupied_folder_and_bad_settings_are_refused(tmp_path):
     with pytest.raises(InputError, match="new or empty"):
         simulate(TINY, tmp_path)
     assert (tmp_path / "thesis.tex").read_text() == "precious"
-    with pytest.raises(InputError, match=r"(?s)--device is 9.*--clip-seconds is 0"):
+    with pytest.raises(InputError, match=r"(?s)`device=` is 9.*`clip_seconds=` is 0"):
         SimulationSettings(device=9, clip_seconds=0)
 
 

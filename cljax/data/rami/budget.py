@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from cljax.data.corpus import SPOOF, Corpus
-from cljax.data.rami.sampling import apportion, shuffled
+from cljax.data.sampling import apportion, shuffled
 from cljax.errors import InputError
 
 

@@ -15,8 +15,8 @@ from cljax.data.output import new_folder
 from cljax.data.rami import manifests
 from cljax.data.rami.manifests import PROTOCOL_FOLDERS, SPLIT_OF_MANIFEST, TASK_COUNT
 from cljax.data.rami.pool import ORIGIN_MARKER, ORIGIN_NOTES, pool_origin
-from cljax.data.rami.sampling import apportion, shuffled
 from cljax.data.rami.views import Manifest, differences, identities, read_view
+from cljax.data.sampling import apportion, shuffled
 from cljax.errors import InputError, raise_problems
 
 LAYOUT_OF_PROTOCOL = {1: "a", 2: "b", 3: "b", 4: "a", 5: "b"}

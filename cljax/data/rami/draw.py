@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cljax.data.corpora.asvspoof import read_asvspoof5, read_asvspoof2019
+from cljax.data.corpora.atadd import read_atadd
+from cljax.data.corpora.codecfake import read_codecfake
 from cljax.data.corpus import GENUINE, SPOOF
 from cljax.data.output import new_folder
 from cljax.data.rami.builder import write_protocols
@@ -21,11 +24,7 @@ from cljax.data.rami.mechanisms import (
     read_mechanisms,
 )
 from cljax.data.rami.pool import write_pool
-from cljax.data.rami.sampling import apportion, in_turns, shuffled
-from cljax.data.rami.sources.asvspoof5 import read_asvspoof5
-from cljax.data.rami.sources.asvspoof2019 import read_asvspoof2019
-from cljax.data.rami.sources.atadd import read_atadd
-from cljax.data.rami.sources.codecfake import read_codecfake
+from cljax.data.sampling import apportion, in_turns, shuffled
 from cljax.errors import raise_problems
 
 DATASET_FOLDERS = {
@@ -70,7 +69,7 @@ class DrawSettings:
         raise_problems(
             f"Each task takes real speech from all {TASK_COUNT} domains:",
             [
-                f"--{split}-size is {size}: give {TASK_COUNT} or more"
+                f"`{split}_size=` is {size}: give {TASK_COUNT} or more"
                 for split, size in self.sizes.items()
                 if size < TASK_COUNT
             ],
@@ -123,7 +122,7 @@ def draw_pool(settings: DrawSettings) -> pd.DataFrame:
             parts.append(real.assign(group=(task + np.arange(len(real))) % TASK_COUNT))
             parts.append(fake.assign(group=task))
             shortfalls += [
-                f"--{split}-size is {size:,}, and there are {len(found):,} {what}"
+                f"`{split}_size=` is {size:,}, and there are {len(found):,} {what}"
                 for found, what in [
                     (real, f"real utterances of {dataset}"),
                     (fake, f"{mechanism} fakes"),
@@ -162,7 +161,7 @@ def _candidates(settings: DrawSettings) -> pd.DataFrame:
         parts.append(rows[[*POOL_COLUMNS, "generator", "mechanism"]])
     raise_problems(
         f"{settings.mechanisms} lacks these generators. Add them to a copy of it, each with a "
-        f"mechanism or '{SKIP}', and give that as --mechanisms:",
+        f"mechanism or '{SKIP}', and give that as `mechanisms=`:",
         unknown,
     )
     return shuffled(pd.concat(parts, ignore_index=True), "utt_id", str(settings.seed))

@@ -62,7 +62,7 @@ def choose_data_root(given: Path | str | None, *, use_variable: bool = True) -> 
         return None
     root = Path(chosen).expanduser().resolve()
     if not root.is_dir():
-        setting = "--data-root" if given else DATA_ROOT_VARIABLE
+        setting = "`data_root=`" if given else DATA_ROOT_VARIABLE
         raise InputError(f"{setting} is {chosen}, which is not a folder. Give the audio's folder.")
     return root
 

@@ -38,7 +38,7 @@ def find_protocol(path: Path | str, number: int = RAMI) -> Path:
     if found:
         return found[0]
     if (path / "protocol_b").is_dir():
-        raise InputError(f"{path} is a pool. Build its protocols with `cljax protocols --pool`.")
+        raise InputError(f"{path} is a pool. Give it to `cljax protocols` as `pool=` first.")
     if any((path / other).is_dir() for other in PROTOCOL_FOLDERS.values()):
         raise InputError(f"{path} has no {name}. Restore it, or choose another protocol.")
     if number != RAMI and path.name != name and path.name in PROTOCOL_FOLDERS.values():
@@ -108,7 +108,7 @@ def _check_audio(folder: Path, paths: pd.Series, written: pd.Series) -> None:
         return
     start = f"that holds {', '.join(names)}" if 0 < len(names) <= TASK_COUNT else ""
     raise_problems(
-        f"Audio of {folder} was not found. Set --data-root or {DATA_ROOT_VARIABLE} to the folder "
+        f"Audio of {folder} was not found. Set `data_root=` or {DATA_ROOT_VARIABLE} to the folder "
         f"{start or 'at which its relative paths start'}:",
         [f"none under {name or 'its paths'}, such as {path}" for name, path in absent.items()],
     )

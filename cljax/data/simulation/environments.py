@@ -108,7 +108,7 @@ FIRST_ROOM = Room(
 def many_environments(count: int, seed: int = 0) -> tuple[Environment, ...]:
     """The four usual environments, then rooms drawn at random. More extend fewer."""
     if not 1 <= count <= MAX_ENVIRONMENTS:
-        raise InputError(f"--environment-count is {count}: give 1 to {MAX_ENVIRONMENTS}.")
+        raise InputError(f"`environment_count=` is {count}: give 1 to {MAX_ENVIRONMENTS}.")
     numbers = range(len(ENVIRONMENTS) + 1, count + 1)
     return ENVIRONMENTS[:count] + tuple(_drawn_environment(number, seed) for number in numbers)
 

@@ -16,7 +16,7 @@ from cljax.data.corpus import GENUINE, SPOOF
 from cljax.data.output import new_folder
 from cljax.data.rami.builder import write_protocols
 from cljax.data.rami.pool import write_pool
-from cljax.data.rami.sampling import apportion
+from cljax.data.sampling import apportion
 from cljax.data.simulation.acoustics import at_level, low_noise
 from cljax.data.simulation.equipment import Response
 from cljax.data.simulation.families import COARSE, FAMILIES, FINE, RATE_HZ
@@ -81,7 +81,7 @@ class FakeSettings:
 
     def __post_init__(self) -> None:
         odd = [
-            f"--{split}-utterances is {count}: give an even number, as half are fake"
+            f"`{split}_utterances=` is {count}: give an even number, as half are fake"
             for split, count in self.utterances.items()
             if count % 2
         ]

@@ -24,7 +24,7 @@ LIMITS: dict[str, tuple[float, float]] = {
 def out_of_range(settings: object, limits: Mapping[str, tuple[float, float]]) -> list[str]:
     """Describes each setting that is outside its limits."""
     return [
-        f"--{name.replace('_', '-')} is {value}: give a value from {low} to {high}"
+        f"`{name}=` is {value}: give a value from {low} to {high}"
         for name, (low, high) in limits.items()
         if (value := getattr(settings, name)) is not None and not low <= value <= high
     ]
@@ -66,9 +66,9 @@ class SimulationSettings:
         problems = out_of_range(self, LIMITS)
         if not self.devices or not set(self.devices) <= set(DEVICE_RATES_HZ):
             listed = ",".join(map(str, self.devices))
-            problems.insert(0, f"--device is {listed}: give one or more of 1,2,3,4")
+            problems.insert(0, f"`device=` is {listed}: give one or more of 1,2,3,4")
         if self.skeleton_cap is not None and self.skeleton is None:
-            problems.append("--skeleton-cap limits a skeleton's rows: give --skeleton too")
+            problems.append("`skeleton_cap=` limits a skeleton's rows: give `skeleton=` too")
         if not self.environments:
             problems.append("there are no environments: give at least one")
         raise_problems("Cannot simulate with these settings:", problems)

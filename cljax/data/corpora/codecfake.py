@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from cljax.data.corpora.lists import find_root, read_list
 from cljax.data.corpus import SPOOF
-from cljax.data.rami.sources.lists import find_root, read_list
 from cljax.errors import InputError
 
 # A3 is not speech.

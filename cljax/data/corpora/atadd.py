@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cljax.data.rami.sampling import shuffled
-from cljax.data.rami.sources.lists import find_root, refuse_two_labels
+from cljax.data.corpora.lists import find_root, refuse_two_labels
+from cljax.data.sampling import shuffled
 from cljax.data.tables import parse_labels, read_table
 
 COLUMNS = ("name", "type", "label", "generator")

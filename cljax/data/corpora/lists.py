@@ -2,27 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
 from cljax.data.tables import parse_labels, read_headerless, refuse_cells
 from cljax.errors import InputError
-
-
-class Part(NamedTuple):
-    """One of ASVspoof's partitions: a list, and a folder of the FLAC files that it names."""
-
-    split: str
-    list_file: Path
-    audio_folder: Path
-    columns: tuple[str, ...]
-
-    def read(self) -> pd.DataFrame:
-        """The list's columns, with `audio_path` and `split`."""
-        rows = read_list(self.list_file, self.columns)
-        paths = f"{self.audio_folder}/" + rows["name"] + ".flac"
-        return rows.assign(audio_path=paths, split=self.split)
 
 
 def find_root(folder: Path, landmark: str, corpus: str) -> Path:
