@@ -12,6 +12,7 @@ from flax import traverse_util
 
 from cljax.errors import InputError, raise_problems
 from cljax.models.aasist import POOL_SIZE, PUBLISHED_SIZES, Aasist, AasistSizes
+from cljax.weights.tensors import faults, from_torch, torch_shape
 
 _PROJECTION = "LL.weight"
 # Applied in this order to one of our paths.
@@ -90,22 +91,13 @@ def read_variables(
     wanted = jax.eval_shape(partial(model.init, train=False), jax.random.key(0), inputs)
     variables, problems = {}, []
     for path, leaf in traverse_util.flatten_dict(wanted, sep="/").items():
-        name = torch_name(path.partition("/")[2])
-        if name not in tensors:
-            problems.append(f"{name} is missing")
-            continue
-        stored = np.asarray(tensors[name], np.float32)
-        tensor = _in_our_layout(stored, is_kernel=path.endswith("/kernel"))
-        if tensor.squeeze().shape != tuple(size for size in leaf.shape if size != 1):
-            problems.append(f"{name} has the shape {stored.shape}; {path} needs {leaf.shape}")
-        elif not np.isfinite(tensor).all():
-            problems.append(f"{name} is not finite")
-        else:
-            variables[path] = tensor.reshape(leaf.shape).copy()
+        name, is_kernel = torch_name(path.partition("/")[2]), path.endswith("/kernel")
+        shape = torch_shape(leaf.shape) if is_kernel else leaf.shape
+        tensor = np.array(tensors[name], np.float32) if name in tensors else None
+        # The authors keep axes of length 1 that ours lack, as in 1x1 convolutions.
+        if tensor is not None and tensor.squeeze().shape == tuple(n for n in shape if n != 1):
+            tensor = tensor.reshape(shape)
+            variables[path] = from_torch(tensor) if is_kernel else tensor
+        problems += faults(name, tensor, shape)
     raise_problems(heading, problems)
     return traverse_util.unflatten_dict(variables, sep="/")
-
-
-def _in_our_layout(tensor: np.ndarray, *, is_kernel: bool) -> np.ndarray:
-    """PyTorch's kernels begin with outputs and inputs; ours end with inputs and outputs."""
-    return np.moveaxis(tensor, (0, 1), (-1, -2)) if is_kernel and tensor.ndim > 1 else tensor

@@ -11,6 +11,7 @@ from cljax.models.backbones import layout
 from cljax.models.backbones.config import BackboneConfig
 from cljax.models.backbones.layout import Backbone
 from cljax.weights import hub
+from cljax.weights.tensors import faults
 from cljax.weights.torch_file import read_tensors
 
 _EXTRACTOR_FILE = "preprocessor_config.json"
@@ -56,15 +57,16 @@ def load_backbone(name_or_dir: str | Path, *, layers: int | None = None) -> Back
     config = load_config(name_or_dir, layers=layers)
     files = hub.weight_files(name_or_dir)
     checkpoint, shapes = _Checkpoint(files), layout.tensor_shapes(config)
-    heading = f"The weights of {name_or_dir} do not fit its config.json. Take both from one model."
-    raise_problems(heading, [f"{name} is missing" for name in shapes if name not in checkpoint])
+    heading = (
+        f"The weights of {name_or_dir} are damaged, or do not fit its config.json. "
+        "Take both from one model."
+    )
+    absent = [name for name in shapes if name not in checkpoint]
+    raise_problems(heading, [fault for name in absent for fault in faults(name, None, ())])
 
     def checked(name: str) -> np.ndarray:
         tensor = checkpoint.read(name)
-        if tensor.shape != shapes[name]:
-            raise_problems(heading, [f"{name} has the shape {tensor.shape}, not {shapes[name]}"])
-        if not np.isfinite(tensor).all():
-            raise InputError(f"{name} of {name_or_dir} is not finite. Use another checkpoint.")
+        raise_problems(heading, faults(name, tensor, shapes[name]))
         return tensor
 
     weights = layout.assemble(config, checked)

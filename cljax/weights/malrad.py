@@ -11,6 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cljax.errors import InputError, raise_problems
 from cljax.models.malrad import MAlrad, MAlradSizes
+from cljax.weights.tensors import faults, from_torch, torch_shape
 from cljax.weights.torch_file import read_checkpoint
 
 _BEAMFORMER = "bm_weights."
@@ -52,11 +53,6 @@ def _paths_by_torch_name() -> dict[str, str]:
     return paths
 
 
-def _our_axes(rank: int) -> tuple[int, ...]:
-    """PyTorch stores `[outputs, inputs, *taps]`, and Flax `[*taps, inputs, outputs]`."""
-    return (*range(2, rank), 1, 0) if rank > 1 else tuple(range(rank))
-
-
 def _without_prefix(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {
         name.removeprefix("model.").removeprefix("_backbone."): tensor
@@ -71,7 +67,7 @@ def from_torch_names(tensors: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """
     paths = _paths_by_torch_name()
     flat = {
-        paths[name]: np.array(tensor.transpose(_our_axes(tensor.ndim)), np.float32, order="C")
+        paths[name]: from_torch(tensor)
         for name, tensor in _without_prefix(tensors).items()
         if name in paths
     }
@@ -103,8 +99,8 @@ def read_malrad(path: str | Path) -> tuple[MAlradSizes, int, dict[str, Any]]:
         {name: name.replace(_BEAMFORMER, beamformer) for name in shapes}
         for beamformer in _trained_beamformers(tensors, checkpoint.settings.get("task_idx"))
     ]
-    needed = {source[name]: shape for source in sources for name, shape in shapes.items()}
-    problems = [_fault(name, tensors.get(name), shape) for name, shape in needed.items()]
+    needed = {source[name]: torch_shape(shapes[name]) for source in sources for name in shapes}
+    problems = [fault for name in needed for fault in faults(name, tensors.get(name), needed[name])]
     papers = {"fs": _SAMPLE_RATE_HZ, "n_fft": sizes.fft_size, "hop_length": sizes.fft_size // 2}
     problems += [
         f"{name} is {checkpoint.settings[name]}, not {value}"
@@ -113,7 +109,7 @@ def read_malrad(path: str | Path) -> tuple[MAlradSizes, int, dict[str, Any]]:
     ]
     raise_problems(
         f"{path} is not M-ALRAD at the paper's sizes. Give a complete checkpoint of that model.",
-        [problem for problem in problems if problem],
+        problems,
     )
     *earlier, variables = (
         from_torch_names({name: tensors[stored] for name, stored in source.items()})
@@ -150,12 +146,3 @@ def _variable_shapes(sizes: MAlradSizes, microphones: int) -> dict[str, tuple[in
     silence = np.zeros((1, microphones, sizes.fft_size), np.float32)
     variables = jax.eval_shape(lambda: MAlrad(sizes).init(jax.random.key(0), silence, train=False))
     return {path: leaf.shape for path, leaf in flatten_dict(variables, sep="/").items()}
-
-
-def _fault(name: str, tensor: np.ndarray | None, our_shape: tuple[int, ...]) -> str | None:
-    shape = tuple(our_shape[axis] for axis in np.argsort(_our_axes(len(our_shape))))
-    if tensor is None:
-        return f"{name} is missing"
-    if tensor.shape != shape:
-        return f"{name} has shape {tensor.shape}, not {shape}"
-    return None if np.isfinite(tensor).all() else f"{name} holds values that are not finite"

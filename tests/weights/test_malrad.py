@@ -86,8 +86,8 @@ def test_all_faults_are_named_at_once(tensors, tmp_path):
     with pytest.raises(InputError, match="broken") as error:
         read_malrad(tmp_path / "broken")
     assert "bn2.running_var is missing" in str(error.value)
-    assert "fc.weight has shape (3, 128), not (2, 128)" in str(error.value)
-    assert "conv1.bias holds values that are not finite" in str(error.value)
+    assert "fc.weight has the shape (3, 128), not (2, 128)" in str(error.value)
+    assert "conv1.bias is not finite" in str(error.value)
 
 
 def test_another_model_is_refused(tmp_path):
