@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special, stats
+from scipy import stats
 
 CONFIDENCE = 0.95
 # Differences of EERs that are equal on paper must stay zeros and ties after float arithmetic.
@@ -17,7 +17,7 @@ def interval_half_width(values: ArrayLike) -> float:
     values = np.asarray(values, np.float64)
     if len(values) < 2:
         return np.nan
-    quantile = special.stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2)
+    quantile = stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1)
     return float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
 
 
@@ -35,14 +35,11 @@ def wilcoxon_p(differences: ArrayLike) -> float:
     if len(differences) < 2:
         return np.nan
     nonzero = differences[differences != 0]
-    if len(differences) > _MAX_ENUMERATED_PAIRS and len(nonzero) > 1:
-        return float(stats.wilcoxon(differences).pvalue)
-    # SciPy tries every assignment of signs at these sizes too, but with ties takes half a second.
-    ranks = stats.rankdata(np.abs(nonzero))
-    sums = np.zeros(1)
-    for rank in ranks:
-        sums = np.concatenate([sums - rank, sums + rank])
-    return float(np.mean(np.abs(sums) >= abs(ranks @ np.sign(nonzero))))
+    if len(nonzero) < 2:
+        return 1.0
+    # In a small sample zeros do not change the result, and would have SciPy try every sign.
+    sample = differences if len(differences) > _MAX_ENUMERATED_PAIRS else nonzero
+    return float(stats.wilcoxon(sample).pvalue)
 
 
 def paired_t_p(differences: ArrayLike) -> float:
@@ -52,9 +49,7 @@ def paired_t_p(differences: ArrayLike) -> float:
         return np.nan
     if np.ptp(differences) == 0:
         return np.nan if differences.any() else 1.0
-    # SciPy's own test spends a millisecond on its arguments, and a grid asks thousands of times.
-    t = differences.mean() / differences.std(ddof=1) * np.sqrt(len(differences))
-    return float(2 * special.stdtr(len(differences) - 1, -abs(t)))
+    return float(stats.ttest_1samp(differences, 0).pvalue)
 
 
 def holm(p_values: ArrayLike) -> np.ndarray:
