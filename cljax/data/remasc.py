@@ -1,6 +1,5 @@
 """Reading ReMASC (Gong et al., Interspeech 2019), from a folder or a zip file."""
 
-import csv
 import dataclasses
 import zipfile
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from cljax.data import tables
 from cljax.data.audio import Preprocessing
 from cljax.data.cache import CHANNELS_COLUMN, check_corpus
 from cljax.data.corpus import GENUINE, SPOOF, Corpus, missing_classes
@@ -19,15 +19,8 @@ from cljax.errors import InputError, raise_problems
 MICROPHONES = {1: 2, 2: 4, 3: 6, 4: 7}
 SPLIT_OF_PART = {"core": "train", "eval": "test"}
 META_COLUMNS = (
-    "id",
-    "type",
-    "speaker",
-    "environment",
-    "position",
-    "source_recorder",
-    "playback",
-    "device",
-    "seconds",
+    *("id", "type", "speaker", "environment", "position"),
+    *("source_recorder", "playback", "device", "seconds"),
 )
 SOURCE_TYPE, GENUINE_TYPE, REPLAYED_TYPE = 1, 2, 3
 SIMULATION_MARKER = "simulated.json"
@@ -219,8 +212,8 @@ def read_metadata(path: Path, device: int | Sequence[int]) -> Metadata:
 
     parts = []
     for part, content in zip(SPLIT_OF_PART, contents, strict=True):
-        name = str(path / root / part / "meta.csv")
-        rows = _parse_meta(content, name)
+        name = path / root / part / "meta.csv"
+        rows = _parse_meta(name, content)
         rows = rows[(rows["type"] != SOURCE_TYPE) & rows["device"].isin(devices)]
         if absent := sorted(set(devices) - set(rows["device"])):
             raise InputError(
@@ -248,31 +241,26 @@ def _find_root(path: Path, names: Sequence[str]) -> PurePosixPath:
     return roots[0]
 
 
-def _parse_meta(content: bytes, name: str) -> pd.DataFrame:
-    # Spreadsheets save the commas as semicolons or tabs; no field contains either.
-    text = content.decode("utf-8-sig", errors="replace").replace(";", ",").replace("\t", ",")
-    rows, problems = [], []
-    line_of_id: dict[int, int] = {}
-    for line, fields in enumerate(csv.reader(text.splitlines(), skipinitialspace=True), start=1):
-        if not "".join(fields).strip():
-            continue
-        try:
-            file_id, *codes = map(int, fields[:8])
-            row = (str(file_id), *codes, float(fields[8]))
-        except (ValueError, IndexError):
-            problems.append(f"line {line} is not nine numbers: {','.join(fields)[:60]!r}")
-            continue
-        if codes[0] not in (SOURCE_TYPE, GENUINE_TYPE, REPLAYED_TYPE):
-            problems.append(f"line {line} has type {codes[0]}, not 1, 2 or 3")
-        if line_of_id.setdefault(file_id, line) != line:
-            problems.append(f"line {line} repeats the id {file_id} of line {line_of_id[file_id]}")
-        rows.append(row)
+def _parse_meta(path: Path, content: bytes) -> pd.DataFrame:
+    cells = tables.read_headerless(path, content, len(META_COLUMNS))
+    cells = cells.iloc[:, : len(META_COLUMNS)].set_axis(META_COLUMNS, axis="columns")
+    seconds = cells.pop("seconds")  # Not used, but a line without it may be cut short.
+    whole = cells.apply(lambda column: column.str.fullmatch(r"[-+]?[0-9]{1,18}"))
+    rows = cells.where(whole, "0").astype(np.int64)
+    readable, types = whole.all(axis="columns"), (SOURCE_TYPE, GENUINE_TYPE, REPLAYED_TYPE)
+    first_fault = ~whole & ((~whole).cumsum(axis="columns") == 1)
+    checks = [
+        *((cells[name], first_fault[name], "Write a whole number.") for name in cells),
+        (seconds, readable & (seconds == ""), "Give the recording's length."),
+        (cells["type"], readable & ~rows["type"].isin(types), "Write 1, 2 or 3."),
+        (cells["id"], readable & rows["id"].duplicated(), "It is listed above too."),
+    ]
     raise_problems(
-        f"{name} must be UTF-8 text with no header and the columns {', '.join(META_COLUMNS)}. "
+        f"{path} must have no header, and the columns {', '.join(META_COLUMNS)}. "
         "Mend or delete these lines:",
-        problems,
+        [problem for check in checks for problem in tables.cell_problems(*check)],
     )
-    return pd.DataFrame(rows, columns=list(META_COLUMNS))
+    return rows.astype({"id": str})
 
 
 def _carve_dev(corpus: Corpus, is_real_device_2: bool) -> Corpus:

@@ -6,7 +6,6 @@ at a line.
 
 import csv
 import io
-import json
 import re
 import warnings
 import zipfile
@@ -56,7 +55,7 @@ def read_table(
 ) -> pd.DataFrame:
     """Reads a table whose header is the first line that names the required columns.
 
-    The file is Unicode text or an Excel workbook. The separator may be a comma, tab, semicolon,
+    The file is UTF-8 text or an Excel workbook. The separator may be a comma, tab, semicolon,
     bar or spaces. Titles above the header and empty rows are skipped. A table with a header and
     no rows comes back empty.
 
@@ -97,14 +96,20 @@ def read_table(
     return table
 
 
-def read_headerless(path: Path) -> pd.DataFrame:
-    """Reads a table that has no header, such as an ASVspoof protocol. Columns count from 1."""
-    text = _read_text(path)
+def read_headerless(path: Path, content: bytes | None = None, min_width: int = 1) -> pd.DataFrame:
+    """Reads a table that has no header, such as an ASVspoof protocol. Columns count from 1.
+
+    Args:
+        path: The file.
+        content: Its bytes, if it lies in an archive.
+        min_width: Rows are filled with empty cells to this length, or to that of the first.
+    """
+    text = _read_text(path, content)
     first = text.lstrip().partition("\n")[0]
     # A comma between cells that are themselves separated by spaces is a decimal comma.
-    by_comma = "," in first and all(len(cell.split()) <= 1 for cell in first.split(","))
+    by_comma = "," in first and all(len(cell.split()) <= 1 for cell in _split(first, ","))
     separator = next((mark for mark in "\t;|" if mark in first), "," if by_comma else " ")
-    table = _parse(path, text, 0, separator, len(_split(first, separator)))
+    table = _parse(path, text, 0, separator, max(len(_split(first, separator)), min_width))
     if table.empty:
         raise InputError(f"{path} has no filled cells. Check that it was saved completely.")
     return table.set_axis([f"column {number + 1}" for number in table], axis="columns")
@@ -208,14 +213,14 @@ def _read_sheets(path: Path) -> list[str]:
     ]
 
 
-def _read_text(path: Path) -> str:
+def _read_text(path: Path, content: bytes | None = None) -> str:
+    content = _read_bytes(path) if content is None else content
     not_text = InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
-    content = _read_bytes(path)
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise not_text from error
-    if "\0" in text:
+    if "\0" in text:  # pandas would end a cell there.
         raise not_text
     if not text or text.isspace():
         raise InputError(f"{path} is empty. Check that it was saved completely.")

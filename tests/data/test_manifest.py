@@ -131,7 +131,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
     typed.columns = ["File name", "LABEL", "Task", "Speaker ID", "Attack", "repeats"]
     typed["File name"] = typed["File name"].str.replace("/", "\\")
     text = "My recordings\r\n\r\n" + typed.to_csv(sep="\t", index=False, lineterminator="\r\n\r\n")
-    (tmp_path / "typed.txt").write_bytes(text.encode("utf-16"))
+    (tmp_path / "typed.txt").write_bytes(text.encode("utf-8-sig"))
     book = openpyxl.Workbook()
     book.active.append(["Notes on the recordings"])
     sheet = book.create_sheet()

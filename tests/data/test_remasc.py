@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pandas as pd
@@ -76,11 +77,22 @@ def test_metadata_saved_by_a_spreadsheet_reads_the_same(tiny, separator):
     pd.testing.assert_frame_equal(read_remasc(tiny).table, expected)
 
 
+def test_metadata_with_every_cell_quoted_reads_the_same(tiny):
+    expected, meta = read_remasc(tiny).table, tiny / "core" / "meta.csv"
+    meta.write_text(re.sub(r"[^,\n]+", r'"\g<0>"', meta.read_text()))
+    pd.testing.assert_frame_equal(read_remasc(tiny).table, expected)
+
+
 def test_bad_metadata_lines_are_named(tiny):
     meta = tiny / "eval" / "meta.csv"
     first = meta.read_text().splitlines()[0]
-    meta.write_text(f"My corpus\n{first}\n{first}\n7,4,1,1,1,1,1,2,1.0\n8,2,1")
-    with pytest.raises(InputError, match=r"(?s)eval.meta.*line 1 .*3 repeats.*type 4.*line 5 "):
+    meta.write_text(f"{first}\n{first}\n7,4,1,1,1,1,1,2,1.0\n1.01E+09,2,1,1,1,1,1,2,1.0\n8,2,1")
+    with pytest.raises(InputError, match=r"eval.meta") as caught:
+        read_remasc(tiny)
+    for fault in ("2: id is '10", "3: type is '4'", "4: id is '1.01E+09'", "5: environment is"):
+        assert f"line {fault}" in str(caught.value)
+    meta.write_text(f"My corpus\n{first}\n")
+    with pytest.raises(InputError, match="line 1: id is 'My'"):
         read_remasc(tiny)
 
 
