@@ -105,16 +105,16 @@ def is_whole(folder: Path) -> bool:
 def entries() -> list[Entry]:
     """All that the cache holds, least recently used first."""
     root, found = cache_folder(), []
-    for lock in root.glob(f"*/{_DIGEST}.lock"):
-        with suppress(FileNotFoundError):
-            path = lock.with_suffix(_RECORD)
-            if path.exists():
-                with path.open() as file:
-                    size = file.readline().strip()
-                size_bytes = int(size) if size.isdecimal() else 0
-                found.append(Entry(lock.with_suffix(""), size_bytes, path.stat().st_mtime))
-            elif lock.parent.name in _KINDS_ONCE_WITHOUT_RECORDS:
-                found.append(Entry(lock.with_suffix(""), 0, 0.0))
+    # Either may be there alone: a lock need not outlive its use, and older entries have no record.
+    beside = (path for suffix in (".lock", _RECORD) for path in root.glob(f"*/{_DIGEST}{suffix}"))
+    for folder in sorted({path.with_suffix("") for path in beside}):
+        try:
+            with folder.with_suffix(_RECORD).open() as file:
+                size, used = file.readline().strip(), os.fstat(file.fileno()).st_mtime
+            found.append(Entry(folder, int(size) if size.isdecimal() else 0, used))
+        except FileNotFoundError:
+            if folder.parent.name in _KINDS_ONCE_WITHOUT_RECORDS:
+                found.append(Entry(folder, 0, 0.0))
     for kind, pattern in _SINGLE_FILES.items():
         for path in (root / kind).glob("*"):
             if re.fullmatch(pattern, path.name):

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,6 +43,16 @@ def test_nobody_else_can_read_the_cache(cache, tmp_path):
     finally:
         os.umask(before)
     assert [path for path in (cache, *cache.rglob("*")) if path.stat().st_mode & 0o077] == []
+
+
+def test_an_entry_whose_lock_file_is_gone_still_goes_with_its_sources(tmp_path):
+    corpus = write_corpus(tmp_path / "corpus")
+    entry = Path(cache_audio(corpus, STEREO).waveforms.filename).parent
+    cache_space.release()
+    entry.with_suffix(".lock").unlink(missing_ok=True)
+    shutil.rmtree(corpus.source)
+    cache_space.tidy()
+    assert not entry.exists()
 
 
 def test_audio_replaced_with_the_same_size_and_date_is_decoded_again(tmp_path):
