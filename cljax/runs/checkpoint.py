@@ -101,8 +101,8 @@ def quieten_orbax() -> None:
 def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls Orbax where it sees no other host.
 
-    Our hosts save different trainings. Orbax expects them to save one together, and would write
-    only the first host's arrays.
+    Our hosts save different trainings. Whatever its multiprocessing options say, Orbax has all
+    hosts compare their paths, and writes only the first host's NumPy arrays.
     """
     if jax.process_count() == 1:
         with _ONE_AT_A_TIME:
