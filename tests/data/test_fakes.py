@@ -69,7 +69,7 @@ def test_recorded_talkers_stay_in_one_split(tmp_path):
     options = command.Options(tmp_path / "out", "deepfake", speech=tmp_path / "speech", **TINY)
     for pitch_hz in (500, 1000, 2000):
         if pitch_hz > 500:
-            with pytest.raises(InputError, match="each need their own"):
+            with pytest.raises(InputError, match="and 3 are needed"):
                 command.run(options)
         tone = 0.5 * np.sin(2 * np.pi * pitch_hz * np.arange(9600) / 48_000)
         soundfile.write(tmp_path / "speech" / f"{pitch_hz}.flac", tone, 48_000)

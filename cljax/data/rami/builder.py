@@ -13,9 +13,8 @@ import pandas as pd
 from cljax.data.corpus import CLASS_NAMES, GENUINE, SPOOF
 from cljax.data.output import new_folder
 from cljax.data.rami import manifests
-from cljax.data.rami.manifests import PROTOCOL_FOLDERS, SPLIT_OF_MANIFEST, TASK_COUNT
+from cljax.data.rami.manifests import PROTOCOL_FOLDERS, SPLIT_OF_MANIFEST, TASK_COUNT, Manifest
 from cljax.data.rami.pool import ORIGIN_MARKER, ORIGIN_NOTES, pool_origin
-from cljax.data.rami.views import Manifest, differences, identities, read_view
 from cljax.data.sampling import apportion, shuffled
 from cljax.errors import InputError, raise_problems
 
@@ -57,20 +56,22 @@ def write_protocols(
     )
     origin = pool_origin(pool)
     root = manifests.choose_data_root(data_root, use_variable=origin != "simulated")
-    master = read_view([pool / "master"])
+    master = manifests.read_view([pool / "master"])
     layouts = {
-        name: read_view(manifests.task_folders(pool / f"protocol_{name}"), ("dataset", "task_id"))
+        name: manifests.read_view(
+            manifests.task_folders(pool / f"protocol_{name}"), ("dataset", "task_id")
+        )
         for name in "ab"
     }
-    views = {f"protocol_{name}": identities(view, root) for name, view in layouts.items()}
+    views = {f"protocol_{name}": manifests.identities(view, root) for name, view in layouts.items()}
     utterances = views.pop("protocol_b")
-    views["master"] = identities(master, root)
+    views["master"] = manifests.identities(master, root)
     raise_problems(
         f"The views of {pool} must list the same utterances. Mend these rows:",
         [
             problem
             for name, view in views.items()
-            for problem in differences(utterances, view, ("protocol_b", name))
+            for problem in manifests.differences(utterances, view, ("protocol_b", name))
         ],
     )
     datasets = _dataset_order(pool, layouts)
@@ -200,10 +201,12 @@ def _read_back(folder: Path, utterances: pd.DataFrame, root: Path | None) -> dic
     """Checks the written files against the pool, and counts their rows."""
     counts, paths = [], []
     for number, name in PROTOCOL_FOLDERS.items():
-        protocol = read_view(manifests.task_folders(folder / name), ("dataset",))
+        protocol = manifests.read_view(manifests.task_folders(folder / name), ("dataset",))
         raise_problems(
             f"{name} did not read back as the pool. Check these rows for unusual characters:",
-            differences(utterances, identities(protocol, root), ("the pool", name)),
+            manifests.differences(
+                utterances, manifests.identities(protocol, root), ("the pool", name)
+            ),
         )
         for path, _, split, rows in protocol:
             paths.append(path)

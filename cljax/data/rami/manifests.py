@@ -1,8 +1,9 @@
-"""The authors' CSV manifests, their folders and their rule for relative paths."""
+"""The authors' CSV manifests, their rule for relative paths, and views: folders of them."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -83,7 +84,61 @@ def repeats(values: pd.Series, places: pd.Series) -> list[str]:
     return [f"{value} is in {' and '.join(where[:3])}" for value, where in found.items()]
 
 
-def line_names(manifest: Path, rows: pd.DataFrame) -> list[str]:
-    """How messages refer to each row."""
-    name = f"{manifest.parent.name}/{manifest.name}"
-    return [f"{name} line {line}" for line in rows.index]
+class Manifest(NamedTuple):
+    """One file of a view."""
+
+    path: Path
+    task: int
+    split: str
+    rows: pd.DataFrame
+
+    @property
+    def places(self) -> list[str]:
+        """How messages refer to each row."""
+        name = f"{self.path.parent.name}/{self.path.name}"
+        return [f"{name} line {line}" for line in self.rows.index]
+
+
+def read_view(folders: list[Path], also_required: tuple[str, ...] = ()) -> list[Manifest]:
+    """The manifests of each folder in turn."""
+    return [
+        Manifest(path, task, split, read_manifest(path, also_required))
+        for task, folder in enumerate(folders)
+        for split in SPLIT_OF_MANIFEST
+        for path in [folder / f"{split}.csv"]
+    ]
+
+
+def identities(view: list[Manifest], data_root: Path | None) -> pd.DataFrame:
+    """What defines each utterance, indexed by id. Refuses ids and files that occur twice."""
+    table = pd.concat(
+        file.rows[list(REQUIRED_COLUMNS)].assign(
+            split=file.split,
+            file=absolute_paths(file.rows["audio_path"], file.path, data_root),
+            place=file.places,
+        )
+        for file in view
+    )
+    raise_problems(
+        f"{view[0].path.parents[1]} lists utterances more than once. Keep each in one split "
+        "of one task:",
+        repeats(table["utt_id"], table["place"]) or repeats(table["file"], table["place"]),
+    )
+    return table.set_index("utt_id")
+
+
+def differences(first: pd.DataFrame, second: pd.DataFrame, names: tuple[str, str]) -> list[str]:
+    """Describes where two results of `identities` disagree."""
+    problems = [
+        f"{name} ({place}) is not in {other_name}"
+        for one, other, other_name in [(first, second, names[1]), (second, first, names[0])]
+        for name, place in one.loc[one.index.difference(other.index), "place"].items()
+    ]
+    first, second = first.align(second, join="inner", axis="index")
+    unequal = first != second
+    # One file has one spelling under a data root, and one per folder without.
+    unequal["audio_path"] &= unequal["file"]
+    for column in ("label", "split", "audio_path"):
+        places = zip(*(view["place"][unequal[column]] for view in (first, second)), strict=True)
+        problems += [f"{one} and {other} differ in {column}" for one, other in places]
+    return problems

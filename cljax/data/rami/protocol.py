@@ -63,33 +63,29 @@ def read_protocol(folder: Path | str, data_root: Path | str | None = None) -> Co
     tasks = manifests.task_folders(folder)
     simulated = pool_origin(folder) == "simulated"
     root = manifests.choose_data_root(data_root, use_variable=not simulated)
-    parts, places, written = [], [], []
-    for number, task in enumerate(tasks, start=1):
-        for name, split in SPLIT_OF_MANIFEST.items():
-            manifest = task / f"{name}.csv"
-            rows = manifests.read_manifest(manifest)
-            places += manifests.line_names(manifest, rows)
-            written.append(rows["audio_path"])
-            own = {
-                "id": rows.pop("utt_id"),
-                "path": manifests.absolute_paths(rows.pop("audio_path"), manifest, root),
-                "label": rows.pop("label"),
-                "task": str(number),
-                "split": split,
-                "speaker": rows.pop("speaker") if "speaker" in rows else "",
-                "task_title": task.name,
-            }
-            others = rows.rename(columns={name: f"manifest_{name}" for name in _RESERVED_COLUMNS})
-            parts.append(pd.concat([pd.DataFrame(own), others], axis="columns"))
+    view, parts = manifests.read_view(tasks), []
+    written = pd.concat([file.rows["audio_path"] for file in view], ignore_index=True)
+    for path, task, split, rows in view:
+        own = {
+            "id": rows.pop("utt_id"),
+            "path": manifests.absolute_paths(rows.pop("audio_path"), path, root),
+            "label": rows.pop("label"),
+            "task": str(task + 1),
+            "split": SPLIT_OF_MANIFEST[split],
+            "speaker": rows.pop("speaker") if "speaker" in rows else "",
+            "task_title": path.parent.name,
+        }
+        others = rows.rename(columns={name: f"manifest_{name}" for name in _RESERVED_COLUMNS})
+        parts.append(pd.concat([pd.DataFrame(own), others], axis="columns"))
     table = pd.concat(parts, ignore_index=True).fillna("")
     raise_problems(
         f"{folder} lists utterances more than once. Keep each in one split of one task:",
-        manifests.repeats(table["id"], pd.Series(places)),
+        manifests.repeats(table["id"], pd.Series([at for file in view for at in file.places])),
     )
     names = tuple(table["task"].unique())
     corpus = Corpus(folder, table, names, simulated, leave_out_hint="add some to its manifest")
     raise_problems(f"{folder} cannot be used:", split_problems(corpus))
-    _check_audio(folder, table["path"], pd.concat(written, ignore_index=True))
+    _check_audio(folder, table["path"], written)
     return corpus
 
 

@@ -21,10 +21,9 @@ from cljax.data.simulation.acoustics import at_level, low_noise
 from cljax.data.simulation.equipment import Response
 from cljax.data.simulation.families import COARSE, FAMILIES, FINE, RATE_HZ
 from cljax.data.simulation.settings import LIMITS, MIN_TALKERS, out_of_range
-from cljax.data.simulation.speech import check_speech, find_talkers, speech_excerpt
-from cljax.data.simulation.voice import synthetic_voice
-from cljax.data.simulation.writer import Talker, write_wav
-from cljax.errors import InputError, raise_problems
+from cljax.data.simulation.speech import Talker, choose_talkers, find_talkers
+from cljax.data.simulation.writer import write_wav
+from cljax.errors import raise_problems
 
 # Raise this when the same settings start to give other audio, so that the preset is rebuilt.
 FAKES_VERSION = 1
@@ -121,22 +120,6 @@ def _describe(settings: FakeSettings) -> dict[str, Any]:
     return {"fakes_version": FAKES_VERSION, **dataclasses.asdict(settings)}
 
 
-def _talkers(settings: FakeSettings) -> list[Talker]:
-    rng = np.random.default_rng(settings.seed)
-    if not settings.speech:
-        seeds = rng.integers(2**62, size=settings.talkers).tolist()
-        return [functools.partial(synthetic_voice, seed) for seed in seeds]
-    recorded = list(find_talkers(settings.speech).values())
-    if len(recorded) < MIN_TALKERS:
-        raise InputError(
-            f"{settings.speech} has {len(recorded)} talkers, and train, dev and eval each need "
-            "their own. Give a folder with more, one subfolder for each talker."
-        )
-    chosen = [recorded[index] for index in rng.permutation(len(recorded))[: settings.talkers]]
-    check_speech(path for files in chosen for path in files)
-    return [functools.partial(speech_excerpt, files) for files in chosen]
-
-
 def _rows(settings: FakeSettings, talkers: int) -> pd.DataFrame:
     """Pairs of a real and a fake utterance that share their task, talker and domain."""
     sizes = settings.utterances
@@ -179,7 +162,8 @@ def _clip(
 
 
 def _write_corpus(settings: FakeSettings, folder: Path, on_progress: Progress | None) -> None:
-    talkers = _talkers(settings)
+    rng = np.random.default_rng(settings.seed)
+    talkers = choose_talkers(settings.speech, settings.talkers, MIN_TALKERS, rng)
     rows = _rows(settings, len(talkers))
     (folder / "audio").mkdir()
     # In the order of the talkers, which reuses their decoded speech.

@@ -12,6 +12,7 @@ from cljax.data.remasc import (
     TEXT_TO_SPEECH,
     read_metadata,
 )
+from cljax.data.sampling import in_turns
 from cljax.data.simulation.equipment import LOUDSPEAKERS, RECORDERS
 from cljax.data.simulation.settings import SimulationSettings
 from cljax.errors import raise_problems
@@ -73,7 +74,5 @@ def skeleton_rows(
         return rows
     # Speakers take turns, so that a small cap still leaves enough of them for a dev set.
     cell = ["part", "device", "environment", "type"]
-    shuffled = rows.sample(frac=1, random_state=rng)
-    turns = shuffled.groupby([*cell, "speaker"]).cumcount()
-    in_turns = shuffled.loc[turns.sort_values(kind="stable").index]
-    return in_turns.groupby(cell).head(settings.skeleton_cap).sort_index()
+    shuffled = in_turns(rows.sample(frac=1, random_state=rng), [*cell, "speaker"])
+    return shuffled.groupby(cell).head(settings.skeleton_cap).sort_index()

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,16 @@ from jaxtyping import Float
 from cljax.data.cache import map_in_threads
 from cljax.data.decoding import AudioError, audio_files, read_recording
 from cljax.data.resampling import resample
+from cljax.data.simulation.voice import synthetic_voice
 from cljax.errors import InputError, raise_problems
 
 # LibriSpeech's 1688-142285-0000 and VCTK's p225_001 start with their talker.
 TALKER_IN_NAME = re.compile(r"\d+(?=-\d+-\d+$)|p\d{3}(?=_\d{3})")
 SECONDS_USED_PER_FILE = 60
 EXCERPT_CANDIDATES = 3
+
+# From an utterance's seed, its length in seconds and the sample rate to clean speech.
+Talker = Callable[[int, float, int], np.ndarray]
 
 
 def find_talkers(folder: Path) -> dict[str, tuple[Path, ...]]:
@@ -35,8 +39,20 @@ def find_talkers(folder: Path) -> dict[str, tuple[Path, ...]]:
     return {talker: tuple(paths) for talker, paths in talkers.items()}
 
 
-def check_speech(files: Iterable[Path]) -> None:
-    """Raises one `InputError` that names every file that `speech_excerpt` could not use."""
+def choose_talkers(
+    folder: Path | None, most: int, least: int, rng: np.random.Generator
+) -> list[Talker]:
+    """Up to `most` of a folder's talkers, whose files are checked, or so many synthetic ones."""
+    if not folder:
+        seeds = rng.integers(2**62, size=most).tolist()
+        return [functools.partial(synthetic_voice, seed) for seed in seeds]
+    recorded = list(find_talkers(folder).values())
+    if len(recorded) < least:
+        raise InputError(
+            f"{folder} has {len(recorded)} talkers, and {least} are needed to keep train, dev and "
+            "test apart. Give a folder with more, one subfolder for each talker."
+        )
+    chosen = [recorded[index] for index in rng.permutation(len(recorded))[:most]]
 
     def problem(path: Path) -> str | None:
         try:
@@ -45,8 +61,9 @@ def check_speech(files: Iterable[Path]) -> None:
             return str(error)
         return None
 
-    problems = filter(None, map_in_threads(problem, list(files)))
+    problems = filter(None, map_in_threads(problem, [path for files in chosen for path in files]))
     raise_problems("Replace or remove these speech files:", list(problems))
+    return [functools.partial(speech_excerpt, files) for files in chosen]
 
 
 def speech_excerpt(

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import io
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +17,11 @@ from cljax.data.remasc import CELL, META_COLUMNS, REPLAYED_TYPE, SIMULATION_MARK
 from cljax.data.simulation.scene import LEAD_IN_SECONDS, Scene
 from cljax.data.simulation.settings import MIN_TALKERS, PRESET, SimulationSettings
 from cljax.data.simulation.skeleton import invented_rows, skeleton_rows
-from cljax.data.simulation.speech import check_speech, find_talkers, speech_excerpt
-from cljax.data.simulation.voice import synthetic_voice
-from cljax.errors import InputError
+from cljax.data.simulation.speech import Talker, choose_talkers, find_talkers
 
 # Raise this when the same settings start to give other audio, so that the preset is rebuilt.
 SIMULATOR_VERSION = 2
 ROOM_SIZE_VARIATION = 0.1
-
-# From an utterance's seed, its length in seconds and the sample rate to clean speech.
-Talker = Callable[[int, float, int], np.ndarray]
 
 
 def simulate(
@@ -67,26 +61,13 @@ def _describe(settings: SimulationSettings) -> str:
 def _cast(settings: SimulationSettings) -> tuple[pd.DataFrame, dict[tuple[str, int], Talker]]:
     """The rows, and a different talker for each speaker of each part."""
     rng = np.random.default_rng(settings.seed)
-    recorded = list(find_talkers(settings.speech).values()) if settings.speech else []
     if settings.skeleton:
         rows = skeleton_rows(settings.skeleton, settings, rng)
     else:
-        available = max(len(recorded), MIN_TALKERS) if recorded else settings.talkers
-        rows = invented_rows(settings, min(settings.talkers, available), rng)
+        available = len(find_talkers(settings.speech)) if settings.speech else settings.talkers
+        rows = invented_rows(settings, min(settings.talkers, max(available, MIN_TALKERS)), rng)
     roles = sorted(set(zip(rows["part"], rows["speaker"], strict=True)))
-
-    talkers: list[Talker]
-    if not recorded:
-        talkers = [functools.partial(synthetic_voice, int(rng.integers(2**62))) for _ in roles]
-    elif len(recorded) < len(roles):
-        raise InputError(
-            f"{settings.speech} has {len(recorded)} talkers, and {len(roles)} are needed to keep "
-            "train, dev and test apart. Give a folder with more, one subfolder for each talker."
-        )
-    else:
-        chosen = [recorded[index] for index in rng.permutation(len(recorded))[: len(roles)]]
-        check_speech(path for files in chosen for path in files)
-        talkers = [functools.partial(speech_excerpt, files) for files in chosen]
+    talkers = choose_talkers(settings.speech, len(roles), len(roles), rng)
     return rows, dict(zip(roles, talkers, strict=True))
 
 
