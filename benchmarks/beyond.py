@@ -12,9 +12,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks import harness
 from benchmarks.harness import Row, Section
 from cljax.data.simulation.fakes import simulate_protocols
-from cljax.runs import rami, remasc
-from cljax.runs.experiment import Experiment, run_experiment
-from cljax.runs.throughput import Timing, Workload, race
+from cljax.diagnostics.throughput import Timing, Workload, race
+from cljax.presets import rami, remasc
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
 from experiments.beyond import SMALL_FAKES, SMALL_REPLAY
 from experiments.beyond_corpora import FAKES
 
@@ -52,7 +53,7 @@ def training(folder: Path, quick: bool) -> Section:
     simulate_protocols(dataclasses.replace(FAKES, eval_utterances=8, **sizes), folder / "fakes")
     scale = SMALL_FAKES
     if quick:
-        scale = dataclasses.replace(scale, training=dataclasses.replace(scale.training, epochs=1))
+        scale = dataclasses.replace(scale, schedule=dataclasses.replace(scale.schedule, epochs=1))
     benchmark, times = rami.load_rami(folder / "fakes", scale=scale), {}
     benchmark.prepare()
     for method in ("analytic", "rfprompt"):
@@ -65,7 +66,7 @@ def training(folder: Path, quick: bool) -> Section:
         Row("analytic training", times["analytic"], "rfprompt", times["rfprompt"], "10"),
         Row("analytic training and compiling", whole["analytic"], "rfprompt", whole["rfprompt"]),
     ]
-    note = f"{TASKS} tasks from audio files, with {scale.training.epochs} epochs of RF-Prompt."
+    note = f"{TASKS} tasks from audio files, with {scale.schedule.epochs} epochs of RF-Prompt."
     return Section("Training", note, rows)
 
 

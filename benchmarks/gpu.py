@@ -31,11 +31,11 @@ import jax
 from benchmarks import agreement, harness
 from benchmarks.harness import EAGER, TUNED, Row, Section
 from benchmarks.speech_jobs import Ours
-from cljax.cli.process import set_up_process
+from cljax.diagnostics.throughput import TABLE_LANES, Timing, Workload, race, table_work
 from cljax.models.backbones import XLS_R_300M, random_backbone
 from cljax.models.compute import Compute
-from cljax.runs import rami, remasc
-from cljax.runs.throughput import STUDY_LANES, Timing, Workload, race, study_work
+from cljax.presets import rami, remasc
+from cljax.sweeps.process import set_up_process
 
 WORKS = {"naive": "naive step", "gpm": "gpm step", "scoring": "scoring", "head": "head step"}
 SECTIONS = ("check", *WORKS, "compiled", "forms")
@@ -71,7 +71,7 @@ def _workload(quick: bool, compute: Compute = DEFAULT) -> Workload:
 
 
 def _head_shape(quick: bool) -> tuple[rami.Scale, int]:
-    return (rami.SMALL, 2) if quick else (rami.PAPER, rami.PAPER.training.batch_size)
+    return (rami.SMALL, 2) if quick else (rami.PAPER, rami.PAPER.schedule.batch_size)
 
 
 def describe() -> tuple[str, str]:
@@ -106,7 +106,7 @@ def time_ours(work: str, compute: Compute, quick: bool) -> tuple[Timing, int]:
     else:
         workload = _workload(quick, compute)
         lane = workload.lane("gpm" if work == "gpm" else "naive")
-        lanes = workload.lanes_that_fit(lane, STUDY_LANES)
+        lanes = workload.lanes_that_fit(lane, TABLE_LANES)
         job = (workload.scoring if work == "scoring" else workload.training)(lane, lanes)
     return race({"": job}, 1 if quick else 5)[""], lanes
 
@@ -238,7 +238,7 @@ def compare(timings: Mapping[str, Mapping[str, Timing]]) -> Section:
     note = "One step of one lane, or one utterance scored, in bfloat16."
     if {"naive", "gpm", "scoring"} <= ours.keys():
         steps = {method: ours[method].seconds for method in ("naive", "gpm")}
-        hours = study_work().hours(steps, ours["scoring"].seconds)
+        hours = table_work().hours(steps, ours["scoring"].seconds)
         note += f" The paper's table is projected at {hours:,.1f} hours (target on one H100: 3)."
     return Section("Against PyTorch", note, rows)
 

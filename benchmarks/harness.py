@@ -21,8 +21,8 @@ import jax
 import numpy as np
 import psutil
 
-from cljax.cli.process import set_up_process
-from cljax.runs.throughput import Job, Timing, describe_devices
+from cljax.diagnostics.throughput import Job, Timing, describe_devices
+from cljax.sweeps.process import set_up_process
 from cljax.train.devices import compiler_options
 
 EAGER, TUNED = "torch eager", "torch tuned"

@@ -6,7 +6,7 @@ import numpy as np
 
 from cljax.data.remasc import GENUINE_TYPE, SIMULATION_MARKER
 from cljax.data.simulation.writer import write_wav
-from cljax.runs.throughput import MICROPHONES
+from cljax.diagnostics.throughput import MICROPHONES
 
 CORE_SPEAKERS = 5
 

@@ -30,10 +30,10 @@ from jax.sharding import Mesh
 
 from benchmarks import harness, traffic
 from benchmarks.speech_jobs import Ours
+from cljax.diagnostics.throughput import METHODS, TABLE_LANES, Job, Workload
 from cljax.models.backbones import XLS_R_300M, attention, random_backbone
 from cljax.models.compute import Compute
-from cljax.runs import rami, remasc
-from cljax.runs.throughput import METHODS, STUDY_LANES, Job, Workload
+from cljax.presets import rami, remasc
 from cljax.train.devices import Layout
 
 WORKS = (*METHODS, "scoring", "head", "rfprompt")
@@ -143,14 +143,14 @@ def job_and_lanes(work: str, quick: bool) -> tuple[Job, int]:
         scale, prompted = rami.SMALL if quick else rami.PAPER, work == "rfprompt"
         config = XLS_R_300M if prompted and not quick else dataclasses.replace(XLS_R_300M, layers=2)
         ours = Ours(
-            random_backbone(config, jax.random.key(0)), scale, scale.training.batch_size, PRECISION
+            random_backbone(config, jax.random.key(0)), scale, scale.schedule.batch_size, PRECISION
         )
         return ours.training("rfprompt" if prompted else "sequential"), 1
     workload = Workload(remasc.SMALL if quick else remasc.PAPER, Compute(PRECISION), batches=2)
     # Two lanes take the paths of thirty, without the memory.
     if work == "scoring":
-        return workload.scoring(workload.lane("naive"), 2), STUDY_LANES
-    return workload.training(workload.lane(work), 2), STUDY_LANES
+        return workload.scoring(workload.lane("naive"), 2), TABLE_LANES
+    return workload.training(workload.lane(work), 2), TABLE_LANES
 
 
 def plan(work: str, quick: bool) -> tuple[Any, int]:

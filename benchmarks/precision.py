@@ -26,13 +26,14 @@ from scipy import stats
 
 import cljax
 from benchmarks import harness
-from cljax.cli.process import set_up_process
 from cljax.metrics.detection import eer
 from cljax.models.compute import Compute
 from cljax.models.output import bonafide_score
-from cljax.runs import rami, remasc
-from cljax.runs.experiment import Experiment, plan, run_experiment
-from cljax.runs.features import Caching
+from cljax.presets import rami, remasc
+from cljax.sweeps.experiment import Experiment, plan
+from cljax.sweeps.folder import run_experiment
+from cljax.sweeps.process import set_up_process
+from cljax.systems.features import Caching
 from cljax.train.devices import Hardware
 from cljax.train.feed import Feed
 from cljax.train.task import Runner
@@ -50,8 +51,8 @@ class Checks:
     say: Callable[[str], None]
 
     def _scale(self, scale: Any) -> Any:
-        brief = dataclasses.replace(scale.training, epochs=1)
-        return dataclasses.replace(scale, training=brief) if self.quick else scale
+        brief = dataclasses.replace(scale.schedule, epochs=1)
+        return dataclasses.replace(scale, schedule=brief) if self.quick else scale
 
     def _eer_by_seed(self, compute: Compute) -> pd.Series:
         benchmark = remasc.load_remasc(scale=self._scale(remasc.SMALL), compute=compute)
@@ -89,7 +90,7 @@ class Checks:
             for precision in ("float32", "float16"):
                 problem = load(caching=Caching(precision)).prepare().problem
                 test = problem.split("test", None, method.strategy.inputs)
-                size = method.training.batch_size
+                size = method.schedule.batch_size
                 runner = Runner(Hardware(split_batches=False).layout(1, size), problem.network)
                 (found,) = runner.evaluate([method.strategy], [state], Feed(test, len(test)), size)
                 scores.append(bonafide_score(found.logits))

@@ -14,9 +14,10 @@ from cljax.train.task import Runner
 def small_run(data: Path, seeds: int, folder: Path) -> tuple[Any, int]:
     """The timing and the peak memory of naive training with the small model."""
     from benchmarks.harness import compile_time_apart, peak_memory_bytes
-    from cljax.cli.process import set_up_process
-    from cljax.runs.experiment import Experiment, run_experiment
-    from cljax.runs.remasc import SMALL, load_remasc
+    from cljax.sweeps.process import set_up_process
+    from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
+    from cljax.presets.remasc import SMALL, load_remasc
 
     def run() -> None:
         benchmark = load_remasc(data, scale=SMALL)

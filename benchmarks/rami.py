@@ -19,7 +19,7 @@ def main() -> None:
 
     from benchmarks.rami_work import Sections
     from cljax.models.backbones import XLS_R_300M
-    from cljax.runs.rami import PAPER, SMALL
+    from cljax.presets.rami import PAPER, SMALL
 
     sliver = {"layers": 2, "width": 64, "feed_forward_width": 64, "conv_channels": (16,) * 7}
     config = dataclasses.replace(XLS_R_300M, **sliver) if options.quick else XLS_R_300M

@@ -12,9 +12,9 @@ from benchmarks.baselines.aasist import Aasist
 from benchmarks.harness import EAGER, Row, Section
 from benchmarks.speech_jobs import Ours
 from benchmarks.torch_jobs import torch_device
+from cljax.diagnostics.throughput import Job, Timing, race
 from cljax.models.backbones import BackboneConfig, random_backbone
-from cljax.runs import rami
-from cljax.runs.throughput import Job, Timing, race
+from cljax.presets import rami
 from cljax.strategies import STRATEGIES
 
 TASKS, TRAIN, DEV, TEST = 4, 4800, 4800, 40_000
@@ -66,8 +66,8 @@ class Sections:
 
     def __init__(self, config: BackboneConfig, scale: rami.Scale, quick: bool) -> None:
         self.config, self.scale, on_cpu = config, scale, jax.default_backend() == "cpu"
-        self.prompted_batch = 2 if on_cpu else scale.training.batch_size
-        self.head_batch = 4 if quick else scale.training.batch_size
+        self.prompted_batch = 2 if on_cpu else scale.schedule.batch_size
+        self.head_batch = 4 if quick else scale.schedule.batch_size
         self.rounds, self.on_cpu = 1 if quick else ROUNDS, on_cpu
         self.backbone = random_backbone(config, jax.random.key(0))
 
@@ -101,7 +101,7 @@ class Sections:
             name: race(dict(zip(("ours", EAGER), jobs, strict=True)), self.rounds)
             for name, jobs in parts.items()
         }
-        epochs = self.scale.training.epochs
+        epochs = self.scale.schedule.epochs
         uses = {"head step": TASKS * epochs * TRAIN, "head scoring": TASKS * (epochs * DEV + TEST)}
         passes = {"ours": TASKS * (TRAIN + DEV) + TEST, EAGER: sum(uses.values())}
         ours_in_all, theirs_in_all = (

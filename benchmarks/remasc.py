@@ -25,8 +25,8 @@ def main() -> None:
     from benchmarks.remasc_steps import Steps
     from benchmarks.remasc_sweeps import Sweeps
     from benchmarks.torch_jobs import TorchWork, torch_device, tune_process
-    from cljax.runs.remasc import SMALL
-    from cljax.runs.throughput import Workload
+    from cljax.diagnostics.throughput import Workload
+    from cljax.presets.remasc import SMALL
 
     with harness.scratch_folder() as folder, contextlib.ExitStack() as stack:
 

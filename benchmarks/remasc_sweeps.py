@@ -16,10 +16,11 @@ from benchmarks.noise_corpus import write_noise_corpus
 from benchmarks.processes import small_run
 from cljax.data.cache import cache_audio
 from cljax.data.remasc import read_remasc
+from cljax.diagnostics.throughput import METHODS, Job, Timing, race
+from cljax.presets.remasc import Scale, load_remasc
 from cljax.report import write_report
-from cljax.runs.experiment import Experiment, plan, run_experiment
-from cljax.runs.remasc import Scale, load_remasc
-from cljax.runs.throughput import METHODS, Job, Timing, race
+from cljax.sweeps.experiment import Experiment, plan
+from cljax.sweeps.folder import run_experiment
 
 # With three tasks, sharing first tasks saves cljax a quarter of the trainings. In the full study,
 # sharing them and the references saves a quarter of the steps.
@@ -66,8 +67,8 @@ class Sweeps:
     def sweep(self) -> Section:
         """Four methods, from files to report."""
         epochs, data, out = 1 if self.quick else 4, self.corpus, self.folder / "sweep"
-        training = dataclasses.replace(self.scale.training, epochs=epochs)
-        scale = dataclasses.replace(self.scale, training=training)
+        schedule = dataclasses.replace(self.scale.schedule, epochs=epochs)
+        scale = dataclasses.replace(self.scale, schedule=schedule)
 
         def experiment() -> Experiment:
             return Experiment(load_remasc(data, scale=scale), ",".join(METHODS), references=False)
@@ -82,7 +83,7 @@ class Sweeps:
         procedure = Procedure(table, scale.samples, epochs, self.device)
         procedure.run(METHODS, [ORDERING], self.folder / "procedure")
         theirs = Timing(time.perf_counter() - start)
-        steps = training.steps_per_epoch((table["split"] == "train").sum() // len(ORDERING))
+        steps = schedule.steps_per_epoch((table["split"] == "train").sum() // len(ORDERING))
         note = (
             f"Four methods on {len(ORDERING)} tasks, each {epochs} epochs of {steps} steps; one "
             f"run each. cljax makes {len(plan(experiment()).parents)} trainings and its whole "

@@ -22,9 +22,10 @@ from benchmarks.noise_corpus import write_noise_corpus
 from cljax.cli import main as cljax
 from cljax.data.simulation.voice import synthetic_voice
 from cljax.data.simulation.writer import write_wav
-from cljax.runs.experiment import Experiment, run_experiment
-from cljax.runs.remasc import PAPER, SMALL, load_remasc
-from cljax.runs.throughput import MICROPHONES, Job, Timing, Workload, race
+from cljax.diagnostics.throughput import MICROPHONES, Job, Timing, Workload, race
+from cljax.presets.remasc import PAPER, SMALL, load_remasc
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
 
 # ReMASC's rate, so that the time includes resampling.
 FILE_RATE_HZ = 44_100
@@ -87,11 +88,11 @@ class Scoring:
 def main() -> None:
     options = harness.parse_options(__doc__, ("one-file", "bulk"))
     workload = Workload(SMALL, batches=2, gpm_rank=8) if options.quick else Workload(PAPER)
-    training = dataclasses.replace(workload.scale.training, epochs=1)
+    schedule = dataclasses.replace(workload.scale.schedule, epochs=1)
     with harness.scratch_folder() as folder:
         corpus = write_noise_corpus(folder / "corpus", tasks=1, train=8, seconds=1)
         benchmark = load_remasc(
-            corpus, scale=dataclasses.replace(workload.scale, training=training)
+            corpus, scale=dataclasses.replace(workload.scale, schedule=schedule)
         )
         run_experiment(Experiment(benchmark, references=False), folder / "run")
         scoring = Scoring(workload, folder, windows=16 if options.quick else 1024)

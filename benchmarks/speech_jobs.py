@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from cljax.diagnostics.throughput import Job
 from cljax.models.backbones import Backbone, cast_weights
 from cljax.models.compute import Compute
 from cljax.models.speech import HEAD_ONLY
-from cljax.runs import rami
-from cljax.runs.features import BlankFeatures, Caching, frozen_program
-from cljax.runs.throughput import Job
+from cljax.presets import rami
+from cljax.systems.features import BlankFeatures, Caching, frozen_program
 from cljax.train.devices import Hardware
 from cljax.train.feed import Feed
 from cljax.train.methods import parse_methods
@@ -51,15 +51,15 @@ class Ours:
         return Feed(split, self.steps * self.batch_size)
 
     def _second_task(self, name: str) -> Lane:
-        training = dataclasses.replace(self.scale.training, batch_size=self.batch_size)
-        (method,) = parse_methods(name, "rami", training, rami.METHODS)
+        schedule = dataclasses.replace(self.scale.schedule, batch_size=self.batch_size)
+        (method,) = parse_methods(name, "rami", schedule, rami.METHODS)
         strategy, network = method.strategy, self.runner.network
         state = network.initialise(
             0, jax.tree.map(lambda x: x[0], self._feed((), 1).split.read(np.arange(1)))
         )
         feed = self._feed(strategy.inputs, self.steps)
         first, second = (
-            LiveTask(str(i), i, 0, strategy, training, network, feed, state) for i in (0, 1)
+            LiveTask(str(i), i, 0, strategy, schedule, network, feed, state) for i in (0, 1)
         )
         state = strategy.start_task(state, first)
         state = strategy.finish_task(
@@ -74,7 +74,7 @@ class Ours:
         stacked, progress = layout.stack([lane]), layout.stack([jax.jit(begin)(lane)[0]])
 
         def epoch(steps: int) -> Callable[[], Any]:
-            feed, last = self._feed(lane.strategy.inputs, steps), lane.training.epochs - 1
+            feed, last = self._feed(lane.strategy.inputs, steps), lane.schedule.epochs - 1
             return lambda: jax.block_until_ready(
                 self.runner.train_epoch([lane], stacked, progress, feed, last)
             )

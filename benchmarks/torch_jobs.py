@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.baselines.learner import Learner, Tuning, as_cuda_graph, head_step
 from benchmarks.harness import EAGER, Worker
-from cljax.runs.throughput import MICROPHONES, Job, Workload
+from cljax.diagnostics.throughput import MICROPHONES, Job, Workload
 
 RETAINING = "torch eager, retaining allocator"
 CHANNELS_LAST = "torch channels-last"

@@ -4,17 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cljax.cli.python import sweep
-    from cljax.diagnostics import diagnose
-    from cljax.runs.detector import Detector
-    from cljax.runs.load import load_run
+    from cljax.api import diagnose, sweep, update
+    from cljax.detect.detector import Detector
+    from cljax.plugins import load_plugins
+    from cljax.runs.run import Run, load_run
 
-__all__ = ["Detector", "diagnose", "load_run", "sweep"]
+__all__ = ["Detector", "Run", "diagnose", "load_plugins", "load_run", "sweep", "update"]
 _HOMES = {
-    "Detector": "cljax.runs.detector",
-    "diagnose": "cljax.diagnostics",
-    "load_run": "cljax.runs.load",
-    "sweep": "cljax.cli.python",
+    "Detector": "cljax.detect.detector",
+    "Run": "cljax.runs.run",
+    "diagnose": "cljax.api",
+    "load_plugins": "cljax.plugins",
+    "load_run": "cljax.runs.run",
+    "sweep": "cljax.api",
+    "update": "cljax.api",
 }
 
 

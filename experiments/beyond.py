@@ -17,18 +17,18 @@ import pandas as pd
 import tyro
 
 from cljax import diagnose, load_run
-from cljax.cli.process import set_up_process
 from cljax.data.rami import find_protocol, read_protocol
 from cljax.diagnostics.costs import NEXT_TASK, TIME
 from cljax.errors import InputError
 from cljax.metrics.significance import holm, paired_t_p
+from cljax.presets import rami, remasc
 from cljax.report import write_report
-from cljax.runs import rami, remasc
-from cljax.runs.experiment import Experiment, run_experiment
 from cljax.runs.results import POOLED
+from cljax.sweeps.experiment import Experiment, run_experiment
+from cljax.sweeps.process import set_up_process
 
 SMALL_REPLAY = dataclasses.replace(
-    remasc.SMALL, samples=16_000, training=dataclasses.replace(remasc.SMALL.training, epochs=6)
+    remasc.SMALL, samples=16_000, schedule=dataclasses.replace(remasc.SMALL.schedule, epochs=6)
 )
 SMALL_FAKES = dataclasses.replace(rami.SMALL, layers=4)
 PUBLISHED = r"(naive|ewc|gpm|tsb|rfprompt)(\([^()]*\))?"

@@ -5,7 +5,7 @@
 
 Four families of fakes arrive one at a time, beside an even mix of real speech. A frozen XLS-R
 300M reads four seconds, and AASIST classifies its output. Each task gets 50 epochs of Adam in
-batches of 32, and the epoch with the lowest dev EER goes on to the next. `cljax.runs.rami` holds
+batches of 32, and the epoch with the lowest dev EER goes on to the next. `cljax.presets.rami` holds
 these settings.
 
 Without --data, two layers of wav2vec2-base run on simulated fakes, in minutes on two cores.

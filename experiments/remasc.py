@@ -6,7 +6,7 @@
 Four acoustic environments arrive one at a time, and earlier audio is gone. M-ALRAD reads one
 second from the four microphones of device 2. Each environment gets 50 epochs of Adam in batches
 of 8, and the epoch with the lowest dev EER goes on to the next. Five seeds run on every ordering,
-beside single-task and joint references. `cljax.runs.remasc` holds these settings.
+beside single-task and joint references. `cljax.presets.remasc` holds these settings.
 
 Without --data, a small model runs on a simulated corpus, in minutes on two cores.
 docs/remasc.md gives the figures to expect.

@@ -6,10 +6,10 @@ import json
 import numpy as np
 import pandas as pd
 
-from cljax.runs.config import requested_courses
 from cljax.runs.layout import RunPaths
 from cljax.runs.measures import measure
 from cljax.runs.results import RESULT_COLUMNS, to_csv
+from cljax.runs.spec import requested_courses
 from cljax.runs.tables import write_tables
 from cljax.train.plan import prefix_tree
 

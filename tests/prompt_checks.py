@@ -29,9 +29,9 @@ def prompts_at(strategy, config=XLS_R_300M, **constants):
     return strategy.start_task(EMPTY, task).params["prompts"]
 
 
-def two_tasks(strategy, **training):
+def two_tasks(strategy, **schedule):
     """The start and end state of each."""
-    return [s[:2] for s in learn_in_turn(strategy, 2, benchmark=toy_speech(), **training)]
+    return [s[:2] for s in learn_in_turn(strategy, 2, benchmark=toy_speech(), **schedule)]
 
 
 def batch_for(strategy, index=1):

@@ -10,7 +10,7 @@ from toy_speech import ToyDetector
 
 from cljax.data.simulation.fakes import FakeSettings, simulate_protocols
 from cljax.files import cache_folder
-from cljax.runs import rami
+from cljax.presets import rami
 
 CORPUS = FakeSettings(
     train_utterances=8, dev_utterances=8, eval_utterances=8, talkers=3, clip_seconds=0.2

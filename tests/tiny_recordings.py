@@ -15,13 +15,14 @@ from cljax.data.audio import Preprocessing
 from cljax.data.manifest import read_manifest
 from cljax.models.compute import Compute
 from cljax.models.malrad import MAlradSizes
-from cljax.runs.experiment import Experiment, run_experiment
-from cljax.runs.remasc import Remasc
-from cljax.train.training import Training
+from cljax.presets.remasc import Remasc
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
+from cljax.train.schedule import Schedule
 
 RATE_HZ, SAMPLES = 16_000, 512
 SIZES = MAlradSizes(64, 2, (2, 2), (2, 2, 2), (4, 2, 2), 2)
-TRAINING = Training(epochs=2, batch_size=4, learning_rate=0.02, orthogonality_weight=1e-9)
+SCHEDULE = Schedule(epochs=2, batch_size=4, learning_rate=0.02, orthogonality_weight=1e-9)
 
 
 def clip(task, label, number, microphones=2, samples=SAMPLES):
@@ -79,7 +80,7 @@ def train(manifest, folder, methods, orderings="", seeds=1, references=False, **
         dataclasses.replace(read_manifest(manifest), simulated=True),
         Preprocessing(RATE_HZ, SAMPLES, microphones=2),
         SIZES,
-        TRAINING,
+        SCHEDULE,
     )
     benchmark = dataclasses.replace(benchmark, **changes)
     run_experiment(Experiment(benchmark, methods, orderings, seeds, references), folder)

@@ -12,15 +12,15 @@ from cljax.data.cache import digest
 from cljax.data.corpus import Corpus
 from cljax.models.layers import BatchNorm, Linear
 from cljax.models.output import Output
-from cljax.runs.experiment import Prepared
+from cljax.sweeps.experiment import Prepared
 from cljax.train.devices import Hardware
 from cljax.train.feed import Feed
 from cljax.train.passes import LiveTask
 from cljax.train.problem import ArraySource, Network, Problem
+from cljax.train.schedule import Schedule
 from cljax.train.task import Runner
-from cljax.train.training import Training
 
-TRAINING = Training(epochs=3, batch_size=4, learning_rate=0.05)
+SCHEDULE = Schedule(epochs=3, batch_size=4, learning_rate=0.05)
 WIDTH = 6
 
 
@@ -67,7 +67,7 @@ def toy_data(tasks=3, train=16, seed=0):
 class Toy:
     table: pd.DataFrame
     points: np.ndarray
-    training: Training = TRAINING
+    schedule: Schedule = SCHEDULE
     model: nn.Module = ToyModel(dropout=0.1)  # noqa: RUF009
     method_defaults: dict = dataclasses.field(default_factory=dict)
 
@@ -92,19 +92,19 @@ def toy(**changes):
     return dataclasses.replace(Toy(*toy_data()), **changes)
 
 
-def live_task(strategy, index=0, *, benchmark=None, seed=0, pool_rows=32, **training):
+def live_task(strategy, index=0, *, benchmark=None, seed=0, pool_rows=32, **schedule):
     """Task `index + 1` of a benchmark, as a strategy sees it."""
     benchmark = benchmark or toy(model=ToyModel())
     problem, name = benchmark.sketch(), str(index + 1)
     feed = Feed(problem.split("train", [name], strategy.inputs), pool_rows)
     untrained = problem.network.initialise(seed, problem.source.row(()))
-    training = dataclasses.replace(benchmark.training, **training)
-    return LiveTask(name, index, seed, strategy, training, problem.network, feed, untrained)
+    schedule = dataclasses.replace(benchmark.schedule, **schedule)
+    return LiveTask(name, index, seed, strategy, schedule, problem.network, feed, untrained)
 
 
 def train(tasks, states, hardware=Hardware()):  # noqa: B008
     """Trains lanes together, selecting on the training set."""
-    layout = hardware.layout(len(tasks), tasks[0].training.batch_size)
+    layout = hardware.layout(len(tasks), tasks[0].schedule.batch_size)
     lanes = [task.lane(state) for task, state in zip(tasks, states, strict=True)]
     return Runner(layout, tasks[0].network).train_task(lanes, tasks[0].feed, tasks[0].feed)
 

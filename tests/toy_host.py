@@ -13,10 +13,11 @@ from pathlib import Path
 import jax
 from toy import toy
 
-from cljax.cli import process
 from cljax.errors import InputError
 from cljax.runs import store
-from cljax.runs.experiment import Experiment, run_experiment
+from cljax.sweeps import process
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
 from cljax.train.devices import Hardware
 from cljax.train.sweep import Keeping
 

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 from tiny_backbones import tiny_config
-from toy import TRAINING, Toy, toy_data
+from toy import SCHEDULE, Toy, toy_data
 
 from cljax.models.backbones import random_backbone
 from cljax.models.layers import BatchNorm, Linear
@@ -73,4 +73,4 @@ def toy_speech(family="xls-r", **config):
     compute = jax.jit(functools.partial(frozen_inputs, backbone.config, NAMES))
     inputs = jax.device_get(compute(backbone.weights, waveforms))
     model = ToyDetector(backbone.config)
-    return ToySpeech(table, points, TRAINING, model, backbone=backbone, inputs=inputs)
+    return ToySpeech(table, points, SCHEDULE, model, backbone=backbone, inputs=inputs)

@@ -1,58 +1,95 @@
-"""The `cljax` command. Each subcommand is a module with `Options` and `run`."""
+"""The `cljax` command. Each subcommand is a dataclass of options, beside a function `run`."""
 
-import importlib
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Union
 
-from cljax.errors import InputError
+import tyro
 
-COMMANDS = {
-    "remasc": "run the replay benchmark",
-    "rami": "run the deepfake benchmark",
-    "run": "run methods on your own recordings",
-    "score": "score recordings with a trained detector",
-    "update": "teach a trained detector one new task",
-    "export": "write a detector as a self-contained artefact",
-    "study": "run a study of the RF-Prompt paper, to its table or figure",
-    "methods": "list the continual-learning methods",
-    "simulate": "write a simulated corpus",
-    "report": "make tables and figures from runs",
-    "metrics": "compute EER, DCF and Cllr from a score file",
-    "protocols": "build the five deepfake protocols",
-    "bench": "time this machine, and project the full study",
-    "cache": "show or empty the cache",
-}
-RESUMABLE = ("remasc", "rami", "run", "update", "study")
-USAGE = "\n".join(
-    [
-        "usage: cljax COMMAND [--help]\n\nContinual learning for spoofed-speech detection.\n",
-        *(f"  {name:<10} {summary}" for name, summary in COMMANDS.items()),
-    ]
+from cljax.cli import (
+    bench,
+    cache,
+    export,
+    methods,
+    metrics,
+    protocols,
+    report,
+    score,
+    simulate,
+    training,
+    update,
 )
+from cljax.cli.flags import as_flags
+from cljax.errors import InputError
+from cljax.plugins import load_plugins
+from cljax.presets.options import Listed, Methods
+
+COMMANDS: dict[str, type] = {
+    "remasc": training.Remasc,
+    "rami": training.Rami,
+    "run": training.Run,
+    "score": score.Options,
+    "update": update.Options,
+    "export": export.Options,
+    "study": training.Study,
+    "methods": methods.Options,
+    "simulate": simulate.Options,
+    "report": report.Options,
+    "metrics": metrics.Options,
+    "protocols": protocols.Options,
+    "bench": bench.Options,
+    "cache": cache.Options,
+}
+_Command: Any = Union[
+    *(Annotated[kind, tyro.conf.subcommand(n, prefix_name=False)] for n, kind in COMMANDS.items())
+]
+_RULES = tyro.constructors.ConstructorRegistry()
+
+
+@_RULES.primitive_rule
+def _list_as_text(info: Any) -> Any:
+    if info.type not in (Listed, Listed | None, Methods):
+        return None
+    return tyro.constructors.PrimitiveConstructorSpec(
+        1, "LIST", lambda words: words[0], lambda _: True, lambda value: [str(value)]
+    )
+
+
+@dataclass(frozen=True)
+class _Main:
+    """Continual learning for spoofed-speech detection."""
+
+    command: Annotated[_Command, tyro.conf.arg(name="")]
+    plugin: Annotated[
+        tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="FILE_OR_MODULE")
+    ] = ()
+    """Python code that registers your own models or methods."""
+
+
+def parse(arguments: Sequence[str]) -> _Main:
+    """Reads a command line."""
+    return tyro.cli(_Main, args=arguments or ["--help"], prog="cljax", registry=_RULES)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a subcommand. Bad input ends in one message and exit status 2."""
-    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if name in ("-h", "--help"):
-        return print(USAGE)
-    if name not in COMMANDS:
-        print(f"cljax: there is no command '{name}'.\n{USAGE}", file=sys.stderr)
-        sys.exit(2)
-    import tyro
-
-    command = importlib.import_module(f"cljax.cli.{name}")
+    command = None
     try:
-        command.run(tyro.cli(command.Options, args=rest, prog=f"cljax {name}"))
+        parsed = parse(sys.argv[1:] if arguments is None else arguments)
+        command = parsed.command
+        load_plugins(*parsed.plugin)
+        sys.modules[type(command).__module__].run(command)
     except InputError as error:
-        _stop(f"cljax: {error}", 2)
+        _stop(f"cljax: {as_flags(str(error))}", 2)
     except KeyboardInterrupt:
-        resumes = " The same command goes on from what was finished." * (name in RESUMABLE)
-        _stop(f"cljax: stopped.{resumes}", 130)
+        resumes = isinstance(command, training.TrainingOptions | update.Options)
+        _stop(
+            "cljax: stopped." + " The same command goes on from what was finished." * resumes, 130
+        )
     except BrokenPipeError:
         os._exit(141)  # The reader has all it wants, and an orderly exit would write to it again.
-    return None
 
 
 def _stop(message: str, status: int) -> None:

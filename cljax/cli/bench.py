@@ -4,10 +4,10 @@ import json
 import sys
 from dataclasses import dataclass
 
-from cljax.cli.options import MachineOptions
+from cljax.presets.options import MachineOptions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options(MachineOptions):
     """Times M-ALRAD on noise, and projects the time of the full ReMASC study on this machine."""
 
@@ -18,16 +18,16 @@ class Options(MachineOptions):
 
 
 def run(options: Options) -> None:
-    from cljax.cli.process import set_up_process
-    from cljax.cli.sweep import compute_of, hardware_of
-    from cljax.runs import throughput
-    from cljax.runs.remasc import PAPER, SMALL
+    from cljax.diagnostics import throughput
+    from cljax.presets.common import compute_of, hardware_of
+    from cljax.presets.remasc import PAPER, SMALL
+    from cljax.sweeps.process import set_up_process
 
     set_up_process(options.cpu_devices)
-    scale = SMALL if options.quick else PAPER
-    workload = throughput.Workload(scale, compute_of(options), hardware_of(options))
+    system = SMALL if options.quick else PAPER
+    workload = throughput.Workload(system, compute_of(options, system), hardware_of(options))
     print("Compiling and timing; about a minute.", file=sys.stderr)
-    rates, study = throughput.measure_throughput(workload), throughput.study_work()
+    rates, study = throughput.measure_throughput(workload), throughput.table_work()
     trained = {name: rate * workload.batch_size for name, rate in rates.steps_per_second.items()}
     if options.json:
         figures = rates._asdict() | {

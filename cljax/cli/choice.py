@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
+from cljax.errors import InputError
+
 if TYPE_CHECKING:
+    from cljax.detect.detector import Detector
     from cljax.runs.saved import Saved
 
 
@@ -16,7 +19,7 @@ class ModelChoice:
     """A trained model."""
 
     run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
-    """The folder that a training command or `cljax update` wrote."""
+    """A run folder or, to score or export, a published checkpoint such as AASIST.pth."""
     method: str | None = None
     """Which of its methods. By default the first; of a grid, the setting chosen on dev data."""
     ordering: str | None = None
@@ -24,16 +27,31 @@ class ModelChoice:
     seed: int | None = None
     """Which of its seeds. By default the lowest."""
     backbone: str | None = None
-    """Where a speech run's backbone is, if it has moved."""
+    """Where the run's backbone is, if it has moved."""
 
 
 def chosen_model(options: ModelChoice) -> "Saved":
     """Finds the model, and says which it is."""
-    from cljax.runs.saved import choose
+    from cljax.runs.run import load_run
 
-    saved = choose(options.run, options.method, options.ordering, options.seed)
+    saved = load_run(options.run).find(options.method, options.ordering, options.seed)
     others = f" It is the first of {saved.rivals + 1:,}: see --method, --ordering and --seed."
     if saved.settings_compared:
         print(f"The dev data chose among {saved.settings_compared} settings.", file=sys.stderr)
     print(f"Using {saved}.{others * bool(saved.rivals)}", file=sys.stderr)
     return saved
+
+
+def chosen_detector(options: ModelChoice) -> "Detector":
+    """That model's detector, or a published checkpoint's."""
+    from cljax.detect.detector import Detector
+
+    if not options.run.expanduser().is_file():
+        return chosen_model(options).detector(options.backbone)
+    if options.method or options.ordering or options.seed is not None or options.backbone:
+        raise InputError(
+            f"{options.run} is one model. Leave out --method, --ordering, --seed and --backbone."
+        )
+    detector = Detector.from_torch(options.run)
+    print(f"Using {detector.system} from {options.run}.", file=sys.stderr)
+    return detector

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from cljax.cli.choice import ModelChoice, chosen_model
+from cljax.cli.choice import ModelChoice, chosen_detector
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,12 +20,10 @@ class Options(ModelChoice):
 
 
 def run(options: Options) -> None:
-    from cljax.runs.detector import Detector
-    from cljax.runs.export import DESCRIPTION_FILE, PROGRAM_FILE, WEIGHTS_FILE, export_detector
+    from cljax.detect.export import DESCRIPTION_FILE, PROGRAM_FILE, WEIGHTS_FILE, export_detector
 
-    saved = chosen_model(options)
     export_detector(
-        Detector.from_saved(saved, options.backbone),
+        chosen_detector(options),
         options.out,
         clips_per_step=options.clips_per_step,
         embed_weights=options.embed_weights,

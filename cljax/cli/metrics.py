@@ -8,6 +8,8 @@ from typing import Literal
 
 import tyro
 
+from cljax.cli.flags import SCREEN
+
 
 @dataclass(frozen=True)
 class Options:
@@ -57,7 +59,7 @@ def run(options: Options) -> None:
             "AUC     {auc:.6f}".format(**values)
         )
     for remark in remarks:
-        print(f"cljax: {remark}", file=sys.stderr)
+        SCREEN.remark(remark)
     if values["eer"] > 0.5:
         print(
             "cljax: The EER is above 50%. If a higher score means spoof, give --negate."

@@ -12,24 +12,22 @@ from typing import Annotated, Literal
 
 import tyro
 
-from cljax.cli.choice import ModelChoice, chosen_model
-from cljax.cli.tables import TableOptions
+from cljax.cli.choice import ModelChoice, chosen_detector
+from cljax.cli.flags import SCREEN
 from cljax.errors import InputError
 from cljax.files import atomic
+from cljax.presets.options import TableOptions
 
 FILES_PER_WRITE = 128
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(TableOptions, ModelChoice):
-    """Scores recordings with a trained detector. A higher score means genuine.
-
-    A file that cannot be scored, such as one without speech, is reported and left out, and the
-    exit status is then 1.
-    """
+    """Scores recordings with a trained detector. A higher score means genuine."""
 
     files: Annotated[tyro.conf.Positional[tuple[Path, ...]], tyro.conf.arg(metavar="FILE...")]
-    """Audio files, folders of them, or manifests."""
+    """Audio files, folders of them, or manifests. A file that cannot be scored, such as one without
+    speech, is reported and left out, and the exit status is then 1."""
     out: Path | None = None
     """Where to write the scores. By default they are printed."""
     timeline: Path | None = None
@@ -44,30 +42,27 @@ class Options(TableOptions, ModelChoice):
 
 def run(options: Options) -> None:
     with _quick_imports():
-        from cljax.cli.process import set_up_process
-        from cljax.cli.progress import progress_bar
         from cljax.data.survey import channel_remarks
         from cljax.runs import score_file
-        from cljax.runs.detector import Detector
         from cljax.runs.scoring import FileScore, score_files
+        from cljax.sweeps.process import set_up_process
 
     if options.threshold is not None and not math.isfinite(options.threshold):
         raise InputError("--threshold must be a finite number.")
-    hosts = set_up_process(alone=True)
+    set_up_process(alone=True)
     if options.out and options.timeline and options.out.resolve() == options.timeline.resolve():
         raise InputError("--out and --timeline name the same file. Give each its own.")
-    saved = chosen_model(options)
     recordings = score_file.list_recordings(options.files, options.genuine_label, options.root)
     score_file.check_ids(recordings, options.format)
-    inputs = [*options.files, *recordings["path"]]
+    inputs = [options.run, *options.files, *recordings["path"]]
     if options.out:
         score_file.check_out(options.out, "scores", inputs)
     if options.timeline:
         score_file.check_out(options.timeline, "timeline", inputs)
-    detector = Detector.from_saved(saved, options.backbone)
+    detector = chosen_detector(options)
     threshold = detector.threshold if options.threshold is None else options.threshold
     if threshold is None and options.format == "csv":
-        _warn("this run has no threshold from dev data. For decisions, give --threshold.")
+        _warn("this detector has no threshold from dev data. For decisions, give --threshold.")
     _warn(*detector.preprocessing.remarks)
 
     results, failed = score_files(detector, recordings["path"], options.windows), 0
@@ -76,7 +71,7 @@ def run(options: Options) -> None:
         write_scores = stack.enter_context(_writer(options.out))
         write_timeline = options.timeline and stack.enter_context(_writer(options.timeline))
         # A bar would take over the standard output, and so the scores.
-        show = stack.enter_context(progress_bar(hosts)) if options.out else lambda *_: None
+        show = stack.enter_context(SCREEN.progress()) if options.out else lambda *_: None
         for start in range(0, len(recordings), FILES_PER_WRITE):
             good: dict[int, FileScore] = {}
             for row, result in enumerate(itertools.islice(results, FILES_PER_WRITE), start):
@@ -113,7 +108,7 @@ def _quick_imports() -> Iterator[None]:
 
 def _warn(*messages: str) -> None:
     for message in messages:
-        print(f"cljax: {message}".encode(errors="backslashreplace").decode(), file=sys.stderr)
+        SCREEN.remark(message)
 
 
 @contextlib.contextmanager

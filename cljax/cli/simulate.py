@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from cljax.cli.numbers import parse_numbers
 from cljax.errors import raise_problems
+from cljax.presets.options import numbers
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def run(options: Options) -> None:
 
         if is_replay:
             if "device" in given:
-                given["device"] = parse_numbers("--device", options.device) or ()
+                given["device"] = numbers("device", options.device) or ()
             count = given.pop("environment_count", options.environment_count)
             settings = SimulationSettings(**given)
             environments = many_environments(count, settings.seed)

@@ -1,6 +1,5 @@
 """`cljax update`: one more task for a trained detector."""
 
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,8 @@ from typing import Annotated
 import tyro
 
 from cljax.cli.choice import ModelChoice, chosen_model
-from cljax.cli.tables import TableOptions
+from cljax.cli.flags import SCREEN
+from cljax.presets.options import TableOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,33 +28,15 @@ class Options(TableOptions, ModelChoice):
 
 
 def run(options: Options) -> None:
-    from cljax.cli.process import set_up_process
-    from cljax.cli.progress import progress_bar
-    from cljax.runs.update import read_new_task, update
+    from cljax.api import update
 
-    hosts, saved = set_up_process(alone=True), chosen_model(options)
-    corpus = read_new_task(
-        saved,
-        options.manifest,
-        options.task,
-        options.task_column,
-        genuine_label=options.genuine_label,
-        root=options.root,
-    )
-    for remark in corpus.remarks:
-        print(remark, file=sys.stderr)
-    with progress_bar(hosts) as show:
-        new = update(
-            saved,
-            corpus,
-            options.out,
-            backbone=options.backbone,
-            recompute=options.recompute,
-            on_preparing=lambda done, total: show("Preparing inputs", done, total),
-            on_status=lambda status: show("Training", status.done, status.total),
-        )
+    names = "task", "task_column", "genuine_label", "root", "backbone", "recompute"
+    given = {name: getattr(options, name) for name in names}
+    new = update(
+        chosen_model(options), options.manifest, options.out, screen=SCREEN, **given
+    ).find()
     print(f"{options.out} holds {new}.")
-    for task in (task for task in new.course.ordering if task in new.outcome["eers"]):
+    for task in (task for task in new.sequence.ordering if task in new.outcome["eers"]):
         print(f"Test EER on task {new.shown(task)}: {new.outcome['eers'][task]:.2%}")
     if "threshold" in new.outcome:
         print(f"Threshold: {new.outcome['threshold']:.6g}")

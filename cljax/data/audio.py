@@ -19,6 +19,7 @@ VARIANCE_FLOOR = 1e-7
 RESAMPLER_MARGIN_SECONDS = 0.05
 # Descriptions that were stored before these settings existed mean these values.
 _IMPLIED = {"fit_channels": False, "resampler": "soxr", "speech": False}
+_NORMALISATIONS = "peak", "standard", "none"
 NO_SPEECH = "too little speech"
 
 
@@ -31,8 +32,8 @@ class Preprocessing:
         samples: How many samples to keep, from the start.
         microphones: The channel count that audio must have, or None to mix down to mono.
         pad: Fill a short clip with zeros, or repeat it end to end.
-        normalise: Divide by the peak, or scale to zero mean and unit variance. Either is
-            taken over all microphones together, which keeps their level differences.
+        normalise: Divide by the peak, scale to zero mean and unit variance, or do neither.
+            All microphones are taken together, which keeps their level differences.
         fit_channels: Take any channel count: keep the first `microphones`, and add silent
             channels after a recording that has fewer.
         resampler: soxr, or the short windowed sinc that the ReMASC authors' programs use.
@@ -44,7 +45,7 @@ class Preprocessing:
     samples: int = 16_000
     microphones: int | None = None
     pad: Literal["zero", "repeat"] = "zero"
-    normalise: Literal["peak", "standard"] = "peak"
+    normalise: Literal["peak", "standard", "none"] = "peak"
     fit_channels: bool = False
     resampler: Resampler = "soxr"
     speech: bool = False
@@ -52,8 +53,10 @@ class Preprocessing:
     def __post_init__(self) -> None:
         if self.sample_rate_hz < 1 or self.samples < 2 or self.shape[0] < 1:
             raise InputError(f"{self}: give a positive rate and microphone count, and 2+ samples.")
-        if self.pad not in ("zero", "repeat") or self.normalise not in ("peak", "standard"):
-            raise InputError(f"{self}: pad is zero or repeat, and normalise is peak or standard.")
+        if self.pad not in ("zero", "repeat") or self.normalise not in _NORMALISATIONS:
+            raise InputError(
+                f"{self}: pad is zero or repeat, and normalise peak, standard or none."
+            )
         if self.resampler not in get_args(Resampler):
             raise InputError(f"{self}: resampler is soxr or sinc.")
         if self.speech and not self.holds_speech:
@@ -149,7 +152,7 @@ def prepare(
     if preprocessing.normalise == "peak":
         peak = np.maximum(clips.max(clip_axes, keepdims=True), -clips.min(clip_axes, keepdims=True))
         clips /= np.where(peak < SILENT_PEAK, 1.0, peak)
-    else:
+    elif preprocessing.normalise == "standard":
         clips -= clips.mean(axis=clip_axes, keepdims=True)
         clips /= np.sqrt(clips.var(axis=clip_axes, ddof=1, keepdims=True) + VARIANCE_FLOOR)
     prepared = np.zeros((*clips.shape[:-2], *preprocessing.shape), np.float32)

@@ -6,6 +6,7 @@ at a line.
 
 import csv
 import io
+import json
 import re
 import warnings
 import zipfile
@@ -217,7 +218,7 @@ def _read_text(path: Path, content: bytes | None = None) -> str:
     content = _read_bytes(path) if content is None else content
     not_text = InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
     except UnicodeDecodeError as error:
         raise not_text from error
     if "\0" in text:  # pandas would end a cell there.

@@ -1,5 +1,1 @@
-"""Why a run's methods forget, and what they cost."""
-
-from cljax.diagnostics.folder import diagnose
-
-__all__ = ["diagnose"]
+"""Why a run's methods forget, and what they and the machine cost."""

@@ -31,10 +31,10 @@ def with_statistics(strategy: Strategy, state: State, donor: State) -> State:
 
 def measure(run: Examined, case: Case) -> Iterator[dict[str, Any]]:
     """For each task but the last, the EER of the four pairings of weights and statistics."""
-    method, new, nodes = case.method, case.states[-1], case.course.nodes()
+    method, new, nodes = case.method, case.states[-1], case.sequence.nodes()
     if method.fitted or not by_path(new.batch_stats):
         return
-    strategy, size = jax.tree.map(np.float32, method.strategy), method.training.batch_size
+    strategy, size = jax.tree.map(np.float32, method.strategy), method.schedule.batch_size
 
     def stored_eer(step: int, task: str) -> float:
         return (read_outcome(run.paths, nodes[step]) or {})["eers"][task]
@@ -46,7 +46,7 @@ def measure(run: Examined, case: Case) -> Iterator[dict[str, Any]]:
         scores = np.asarray(bonafide_score(logits))
         return eer(scores, feed.split.labels) if np.isfinite(scores).all() else np.nan
 
-    for step, task in enumerate(case.course.ordering[:-1]):
+    for step, task in enumerate(case.sequence.ordering[:-1]):
         old = case.states[step]
         yield {
             BOTH_OLD: 100 * stored_eer(step, task),

@@ -8,18 +8,16 @@ import jax
 import numpy as np
 import pandas as pd
 
-from cljax.runs.config import requested_courses
-from cljax.runs.experiment import Plan
 from cljax.runs.layout import RunPaths
 from cljax.runs.store import RunStore, read_outcome
 from cljax.strategies.base import Entries, State
-from cljax.strategies.registry import REFERENCES
+from cljax.sweeps.experiment import Plan
 from cljax.train.devices import Hardware
 from cljax.train.feed import Feed
 from cljax.train.lineage import Feeds, Lineage
 from cljax.train.methods import Method, by_key
 from cljax.train.passes import LiveTask
-from cljax.train.plan import Course, Node
+from cljax.train.plan import REFERENCES, Node, TaskSequence
 from cljax.train.problem import Problem, Rows, Split
 from cljax.train.task import Runner
 
@@ -37,7 +35,7 @@ class Case:
     """
 
     method: Method
-    course: Course
+    sequence: TaskSequence
     states: list[State]
     notes: list[Entries]
     last_task: LiveTask
@@ -84,34 +82,36 @@ class Examined:
         layout = Hardware(split_batches=False).layout(1, 1)
         return Runner(layout, jax.device_put(self.problem.network, layout.everywhere))
 
-    def choose(self, most: int) -> list[tuple[Method, Course]]:
+    def choose(self, most: int) -> list[tuple[Method, TaskSequence]]:
         """Some finished sequences of each method: the same for all, unless one diverged."""
-        courses = requested_courses(self.plan.request)
-        pairs = sorted({(c.ordering, c.seed) for c in courses if c.name not in REFERENCES})
+        sequences = self.plan.spec.sequences
+        pairs = sorted({(c.ordering, c.seed) for c in sequences if c.name not in REFERENCES})
         turn = dict(zip(pairs, np.random.default_rng(0).permutation(len(pairs)), strict=True))
         chosen = []
         for method in (m for m in self.plan.methods if m.name not in REFERENCES):
-            own = (course for course in courses if course.name == method.name)
+            own = (sequence for sequence in sequences if sequence.name == method.name)
             finished = filter(self._finished, sorted(own, key=lambda c: turn[c.ordering, c.seed]))
-            chosen += [(method, course) for _, course in zip(range(most), finished, strict=False)]
+            chosen += [
+                (method, sequence) for _, sequence in zip(range(most), finished, strict=False)
+            ]
         return chosen
 
-    def _finished(self, course: Course) -> bool:
-        outcome = read_outcome(self.paths, course.nodes()[-1])
+    def _finished(self, sequence: TaskSequence) -> bool:
+        outcome = read_outcome(self.paths, sequence.nodes()[-1])
         return outcome is not None and "failure" not in outcome
 
-    def open(self, method: Method, course: Course) -> Case:
+    def open(self, method: Method, sequence: TaskSequence) -> Case:
         """Reads a sequence's states and notes. Notes that were not kept are made again."""
         store = _NotesInMemory(self.paths.root, self.problem.table)
         lineage = Lineage(self.problem, by_key(self.plan.methods), self.feeds, store)
         trained = method.base or method
-        own = [node._replace(method=trained.key) for node in course.nodes()]
+        own = [node._replace(method=trained.key) for node in sequence.nodes()]
         notes: list[Entries] = [{} for _ in own]
         if trained.strategy.takes_notes:
             lineage.ensure_note(own[-1])
             notes = [store.load_note(node) for node in own]
-        states = [store.load_state(node) for node in course.nodes()]
-        return Case(method, course, states, notes, lineage.task(own[-1]))
+        states = [store.load_state(node) for node in sequence.nodes()]
+        return Case(method, sequence, states, notes, lineage.task(own[-1]))
 
     def feed(self, rows: Rows, names: Sequence[str], batch_size: int, most: int) -> Feed:
         """Some rows of the corpus. Feeds of one `most` share their compiled programs."""

@@ -11,11 +11,9 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from cljax.diagnostics.cases import METHOD, Case, Examined, mean_by
 from cljax.diagnostics.ranks import unpadded
-from cljax.models.speech import HEAD_ONLY
 from cljax.optim.paths import Tree
-from cljax.runs.features import frozen_program
-from cljax.runs.throughput import Job, race
 from cljax.strategies.base import State, Strategy
+from cljax.sweeps.timing import Job, race
 from cljax.train.devices import tree_bytes
 from cljax.train.problem import Network
 
@@ -56,21 +54,17 @@ def measure(run: Examined, case: Case) -> Iterator[dict[str, Any]]:
 
 def _scoring(run: Examined, strategy: Strategy, state: State) -> Job:
     """Scores some test utterances of all tasks, starting from their waveforms."""
-    settings, runner = run.plan.identity["settings"], run.runner
-    size, everything = settings["training"]["batch_size"], run.problem.rows("test")
+    system, runner = run.plan.setup.system, run.runner
+    size, everything = system.schedule.batch_size, run.problem.rows("test")
     batches = -(-TIMED_UTTERANCES // size)
     rows = everything[np.linspace(0, len(everything) - 1, batches * size).astype(int)]
     feed = run.feed(rows, strategy.inputs, size, len(rows))
     strategies, states = runner.layout.stack([(jax.tree.map(np.float32, strategy), state)])
+    clips = np.zeros((len(rows), *system.preprocessing.shape), np.float32)
 
     def score() -> None:
-        # Training reads the backbone's results from a cache, but a new recording has none.
-        if "backbone" in runner.network.constants:
-            config: Any = runner.network.module.config
-            program = frozen_program(config, strategy.inputs or HEAD_ONLY)
-            waveforms = np.zeros((size, settings["preprocessing"]["samples"]), np.float32)
-            for _ in range(batches):
-                jax.block_until_ready(program(runner.network.constants["backbone"], waveforms))
+        # Training reads a backbone's results from a cache, but a new recording has none.
+        system.inputs(clips, strategy.inputs, runner.network.constants)
         jax.block_until_ready(runner.score(strategies, states, feed, size))
 
     return Job(score)

@@ -6,19 +6,18 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from cljax.data.cache import Progress
 from cljax.diagnostics import batch_norm, costs, gradients, ranks
 from cljax.diagnostics.cases import METHOD, SEQUENCES, Examined
 from cljax.errors import InputError
 from cljax.report.formats import Table
-from cljax.runs.config import extend
-from cljax.runs.experiment import Experiment, plan
 from cljax.runs.layout import RunPaths
-from cljax.runs.load import load_run
 from cljax.runs.results import DIAGNOSTICS_FOLDER, to_csv
 from cljax.runs.store import write_text, writing_to
+from cljax.sweeps.experiment import Experiment, plan
+from cljax.sweeps.folder import Show, prepared, unseen
 from cljax.train.devices import Hardware
 from cljax.train.mappings import drop_programs_if_crowded
+from cljax.train.plan import START
 
 CAVEAT = "caveat"
 
@@ -38,36 +37,23 @@ _STYLES = {
 }
 
 
-def diagnose(
+def write_diagnostics(
     experiment: Experiment,
-    folder: Path | str,
+    folder: Path,
     *,
     sequences: int = 4,
     hardware: Hardware = Hardware(),  # noqa: B008
-    on_progress: Progress | None = None,
+    show: Show = unseen,
 ) -> dict[str, pd.DataFrame]:
     """Measures an experiment's finished sequences, and replaces the run's `diagnostics/`.
 
-    It trains nothing. A table that applies to none of the methods is left out.
-
-    Args:
-        experiment: Its methods, orderings and seeds are those to look at.
-        folder: Where it was trained.
-        sequences: The most to look at for each method, each being one ordering with one seed.
-
-    Returns:
-        The tables, by their files' names less `.csv`.
+    A table that applies to none of the methods is left out.
     """
-    check_sequences(sequences)
-    run, planned = load_run(folder), plan(experiment)
-    folder, config = run.folder, run.config
-    extend(folder, config, planned.identity, planned.request)
-    problem, found = experiment.benchmark.prepare()
-    extend(folder, config, planned.identity | found, planned.request)
-    tables = _measure(
-        Examined(RunPaths(folder), planned, problem, hardware), sequences, on_progress
-    )
-    if config["simulated"]:
+    check_diagnosable(experiment, sequences)
+    planned = plan(experiment)
+    problem, spec = prepared(planned, folder)
+    tables = _measure(Examined(RunPaths(folder), planned, problem, hardware), sequences, show)
+    if spec.simulated:
         tables = {
             name: table.assign(**{CAVEAT: "simulated data"}) for name, table in tables.items()
         }
@@ -81,25 +67,26 @@ def diagnose(
     return tables
 
 
-def check_sequences(sequences: int) -> None:
-    """Refuses a bound that leaves nothing to look at."""
+def check_diagnosable(experiment: Experiment, sequences: int) -> None:
+    """Refuses what leaves nothing to look at."""
     if sequences < 1:
-        raise InputError("--diagnose-sequences must be 1 or more.")
+        raise InputError("`diagnose_sequences=` must be 1 or more.")
+    if experiment.setup.described().starts_unheard:
+        raise InputError(f"Diagnostics need every task's recordings. List some as '{START}'.")
 
 
-def _measure(run: Examined, most: int, on_progress: Progress | None) -> dict[str, pd.DataFrame]:
+def _measure(run: Examined, most: int, show: Show) -> dict[str, pd.DataFrame]:
     chosen, finals = run.choose(most), {}
     lines: dict[Any, list[dict[str, Any]]] = {m: [] for m in (batch_norm, gradients, ranks, costs)}
-    for number, (method, course) in enumerate(chosen):
+    for number, (method, sequence) in enumerate(chosen):
         drop_programs_if_crowded()
-        case = run.open(method, course)
+        case = run.open(method, sequence)
         for module, found in lines.items():
             where = {METHOD: method.name, SEQUENCES: number}
             found += [where | line for line in module.measure(run, case)]
         finals[method.name] = method.strategy, case.states[-1]
         del case  # Its notes can take gigabytes.
-        if on_progress:
-            on_progress(number + 1, len(chosen))
+        show("Diagnosing", number + 1, len(chosen))
     summaries: dict[str, tuple[Any, Any]] = {
         "batch_norm_drift": (batch_norm, batch_norm.summarise),
         "gradient_overlap_by_layers": (gradients, gradients.by_layers),
@@ -115,7 +102,7 @@ def _measure(run: Examined, most: int, on_progress: Progress | None) -> dict[str
 
 
 def for_people(tables: Mapping[str, pd.DataFrame]) -> list[Table]:
-    """The tables of `diagnose`, each with its title and how to read it."""
+    """The tables of `write_diagnostics`, each with its title and how to read it."""
     shown = []
     for name, table in tables.items():
         title, note, decimals = _STYLES[name]

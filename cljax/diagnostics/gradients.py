@@ -60,22 +60,22 @@ def measure(run: Examined, case: Case) -> Iterator[dict[str, Any]]:
     method, state = case.method, case.states[-1]
     samples = {
         task: halves(run.problem, task)
-        for task in run.plan.identity["tasks"]
-        if task in case.course.ordering
+        for task in run.plan.spec.tasks
+        if task in case.sequence.ordering
     }
     samples = {task: both for task, both in samples.items() if len(both[1])}
     if method.fitted or len(samples) < 2 or not case.last_task.shared(state):
         return
 
     def summed(rows: Rows) -> dict[str, np.ndarray]:
-        size = method.training.batch_size
+        size = method.schedule.batch_size
         feed = run.feed(rows, method.strategy.inputs, size, UTTERANCES_PER_TASK // 2)
         return _by_group(
             dataclasses.replace(case.last_task, feed=feed).total(_summed_gradient, state)
         )
 
     sums = {task: [summed(rows) for rows in both] for task, both in samples.items()}
-    titles = run.plan.identity.get("task_titles", {})
+    titles = run.plan.spec.task_titles
     for group in next(iter(sums.values()))[0]:
         whole = {task: first[group] + second[group] for task, (first, second) in sums.items()}
         within = {task: _cosine(one[group], other[group]) for task, (one, other) in sums.items()}

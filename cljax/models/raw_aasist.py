@@ -62,7 +62,7 @@ class RawAasist(nn.Module):
     @nn.compact
     def __call__(self, waveforms: Float[Array, "batch 1 sample"], *, train: bool) -> Output:
         sizes, compute, layout = self.sizes, self.compute, ("NCW", "WIO", "NWC")
-        filters = band_filters()[:, None]
+        filters = jnp.asarray(band_filters()[:, None])
         bands = lax.conv_general_dilated(waveforms, filters, (1,), "VALID", None, None, layout)
         x = selu(BatchNorm(1, name="norm")(pooled_image(jnp.abs(bands)), train=train))
         for number, width in enumerate(sizes.block_widths, start=1):

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from cljax.report.drawing import add_legend, look, new_figure, wrap
-from cljax.report.study import Study
+from cljax.report.merged import Merged
 from cljax.report.tables import titled
 from cljax.runs.results import POOLED
 
@@ -19,7 +19,7 @@ _DET_TICKS_PERCENT = (0.1, 1, 5, 20, 50, 80)
 _MAX_STEP_LABELS = 12
 
 
-def det_curves(study: Study, curves: pd.DataFrame, methods: list[str]) -> Figure:
+def det_curves(merged: Merged, curves: pd.DataFrame, methods: list[str]) -> Figure:
     """The final models' mean curves, on axes where normal scores give straight lines."""
     tasks = [task for task in curves["task"].unique() if task != POOLED]
     shown = tasks[:: math.ceil(len(tasks) / _MAX_TASK_PANELS)]
@@ -28,10 +28,10 @@ def det_curves(study: Study, curves: pd.DataFrame, methods: list[str]) -> Figure
     if most > 1:
         title += f", means of {fewest if fewest == most else f'{fewest} to {most}'} for each method"
     if len(shown) < len(tasks):
-        title += f"; {len(shown)} of {len(tasks)} {study.task_word}s"
+        title += f"; {len(shown)} of {len(tasks)} {merged.task_word}s"
     names = {POOLED: "Pooled"} if len(tasks) > 1 else {}
-    names |= {task: study.task_title(task) for task in shown}
-    figure, panels = new_figure(titled(study, title), len(names), (1.75, 2.05), share="all")
+    names |= {task: merged.task_title(task) for task in shown}
+    figure, panels = new_figure(titled(merged, title), len(names), (1.75, 2.05), share="all")
     limits, ticks = ndtri(_DET_LIMITS), ndtri(np.array(_DET_TICKS_PERCENT) / 100)
     view = limits[0] - 0.12, limits[1]
     labels = [f"{tick:g}" for tick in _DET_TICKS_PERCENT]
@@ -67,14 +67,14 @@ def mean_history(history: pd.DataFrame, methods: list[str]) -> pd.DataFrame:
     return groups.mean().dropna(how="all").join(groups.size().rename("n")).reset_index()
 
 
-def learning_curves(study: Study, means: pd.DataFrame, methods: list[str]) -> Figure:
+def learning_curves(merged: Merged, means: pd.DataFrame, methods: list[str]) -> Figure:
     """Epoch by epoch through the whole sequence, each task's own held-out EER and training loss."""
-    split = "Test" if study.config.get("selection") == "test" else "Dev"
+    split = "Test" if merged.spec.selection == "test" else "Dev"
     measures = {"dev_eer": (f"{split} EER, %", 100), LOSS: ("Training cross-entropy", 1)}
     measures = {name: measure for name, measure in measures.items() if means[name].notna().any()}
     steps, epochs = int(means["step"].max()) + 1, int(means["epoch"].max()) + 1
-    title = f"Learning curves on the {study.task_word} being learned; means over trainings"
-    figure, panels = new_figure(titled(study, title), len(measures), (2.9, 1.9), share=False)
+    title = f"Learning curves on the {merged.task_word} being learned; means over trainings"
+    figure, panels = new_figure(titled(merged, title), len(measures), (2.9, 1.9), share=False)
     # One empty epoch after each task breaks the line there.
     grid = pd.MultiIndex.from_product([range(steps), range(epochs + 1)])
     places = np.arange(len(grid)) + 1

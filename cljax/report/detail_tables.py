@@ -10,11 +10,11 @@ from cljax.metrics.detection import MISS_COST_RATIO
 from cljax.report.details import BOTH_CLASSES, Details
 from cljax.report.finals import Finals
 from cljax.report.formats import Table
+from cljax.report.merged import Merged
 from cljax.report.sequences import Sequences
-from cljax.report.study import Study
 from cljax.report.tables import by_step, percent
 from cljax.runs.measures import BREAKDOWNS
-from cljax.runs.results import JOINT
+from cljax.train.plan import JOINT
 
 FEW_SPEAKERS = 10
 _INTERVALS = "Means over sequences, ± 95% t interval if there are several."
@@ -42,17 +42,19 @@ _DECISIONS: dict[str, tuple[str, _Format]] = {
 
 
 def threshold_tables(
-    study: Study, sequences: Sequences, details: Details, summary: pd.DataFrame
+    merged: Merged, sequences: Sequences, details: Details, summary: pd.DataFrame
 ) -> list[Table]:
     """One threshold for all tasks: in brief, by task, and after each step."""
-    word, columns = study.task_word, {"pooled": ("Pooled EER, %", percent)} | _DECISIONS
+    word, columns = merged.task_word, {"pooled": ("Pooled EER, %", percent)} | _DECISIONS
     title = "The final models under one threshold"
     note = f"{_INTERVALS} Pooled EER is one EER over all test scores. "
     if details.thresholds.empty:
         note += "There are no error rates, since no threshold from dev data is stored."
         # RAMI's first table has the pooled EER.
         return (
-            [] if study.is_rami else [_of_summary(summary, columns, "one_threshold", title, note)]
+            []
+            if merged.benchmark.pools_scores
+            else [_of_summary(summary, columns, "one_threshold", title, note)]
         )
     note += f"The rest are means over {word}s at a threshold fixed on dev data."
     tables = [_of_summary(summary, columns, "one_threshold", title, note)]
@@ -63,20 +65,20 @@ def threshold_tables(
         for metric, (heading, show) in _DECISIONS.items()
         for values in [own.set_index("task")[metric].reindex(sequences.tasks)]
     ]
-    header = ["Method", "Measure", *map(study.task_title, sequences.tasks), "Mean"]
+    header = ["Method", "Measure", *map(merged.task_title, sequences.tasks), "Mean"]
     title = f"Final errors at the dev threshold, by {word}"
     tables.append(Table("threshold_by_task", title, header, rows, _THRESHOLD, 2, is_main=False))
     for metric, (heading, show) in _DECISIONS.items() if len(sequences.tasks) > 1 else ():
         measure, comma, unit = heading.partition(",")
         title = f"{measure} at the dev threshold after each step{comma}{unit}"
         matrices = details.decisions[metric]
-        tables.append(by_step(study, sequences, matrices, f"{metric}_by_step", title, show))
+        tables.append(by_step(merged, sequences, matrices, f"{metric}_by_step", title, show))
     return tables
 
 
-def breakdown_tables(study: Study, sequences: Sequences, details: Details) -> list[Table]:
+def breakdown_tables(merged: Merged, sequences: Sequences, details: Details) -> list[Table]:
     """The final EER by attack, source and loudspeaker."""
-    tables, word = [], study.task_word
+    tables, word = [], merged.task_word
     for by in BREAKDOWNS:
         own = details.breakdown[details.breakdown["by"] == by]
         if own.empty:
@@ -84,7 +86,7 @@ def breakdown_tables(study: Study, sequences: Sequences, details: Details) -> li
         eers = own.pivot(index=["task", "group", "spoofs"], columns="method", values="eer")
         eers = eers[own["method"].unique()].sort_index(level="group")
         rows = [
-            [study.task_title(task), group, str(spoofs), *map(percent, values)]
+            [merged.task_title(task), group, str(spoofs), *map(percent, values)]
             for task in sequences.tasks
             for (of_task, group, spoofs), values in zip(eers.index, eers.to_numpy(), strict=True)
             if of_task == task
@@ -96,24 +98,24 @@ def breakdown_tables(study: Study, sequences: Sequences, details: Details) -> li
     return tables
 
 
-def unseen_table(study: Study, sequences: Sequences, details: Details) -> Table:
+def unseen_table(merged: Merged, sequences: Sequences, details: Details) -> Table:
     """The EER on each task before it is learned."""
     rows = []
     for method, own in details.unseen.groupby("method", sort=False):
         sums = own.assign(eer=own["eer"] * own["n"]).groupby("task")[["eer", "n"]].sum()
         eers = (sums["eer"] / sums["n"]).reindex(sequences.tasks)
         rows.append([method, *map(percent, [*eers, sums["eer"].sum() / sums["n"].sum()])])
-    word = study.task_word
-    header = ["Method", *map(study.task_title, sequences.tasks), "All"]
+    word = merged.task_word
+    header = ["Method", *map(merged.task_title, sequences.tasks), "All"]
     note = f"Means over all steps before the {word} is learned. Blank: it always came first."
     return Table("unseen", f"EER on {word}s not yet seen, %", header, rows, note, is_main=False)
 
 
 def routing_tables(
-    study: Study, sequences: Sequences, details: Details, summary: pd.DataFrame
+    merged: Merged, sequences: Sequences, details: Details, summary: pd.DataFrame
 ) -> list[Table]:
     """How often the right expert is chosen, and what always choosing it would give."""
-    word = study.task_word
+    word = merged.task_word
     columns: dict[str, tuple[str, _Format]] = {
         "ae": ("AE", percent),
         "oracle": ("Oracle AE", percent),
@@ -130,17 +132,17 @@ def routing_tables(
         for by_task in [own[own["speech"] == speech].set_index("task")]
         for values in [by_task["accuracy"].reindex(sequences.tasks)]
     ]
-    header = ["Method", "Speech", *map(study.task_title, sequences.tasks), "Mean"]
+    header = ["Method", "Speech", *map(merged.task_title, sequences.tasks), "Mean"]
     note = f"The share of test utterances whose own {word}'s expert gets the largest weight."
     title = "Final routing accuracy, %"
     return [oracle, Table("routing", title, header, rows, note, 2, is_main=False)]
 
 
-def speaker_tables(study: Study, finals: Finals) -> list[Table]:
+def speaker_tables(merged: Merged, finals: Finals) -> list[Table]:
     """Intervals over test speakers, and how many speakers they rest on."""
     if finals.intervals.empty:
         return []
-    speakers, word = finals.speakers, study.task_word
+    speakers, word = finals.speakers, merged.task_word
 
     def span(low: float, high: float) -> str:
         return "" if np.isnan(low) else f"{percent(low)} to {percent(high)}"
@@ -172,7 +174,7 @@ def speaker_tables(study: Study, finals: Finals) -> list[Table]:
     note = " ".join(text for text, applies in notes.items() if applies)
     header, *rows = (line if baseline else line[:-2] for line in (header, *rows))
     counts = [
-        [study.task_title(row.task), str(row.genuine), str(row.spoofed)]
+        [merged.task_title(row.task), str(row.genuine), str(row.spoofed)]
         for row in speakers.itertuples()
     ]
     headings = [word.capitalize(), "Genuine", "Spoofed"]
@@ -182,7 +184,7 @@ def speaker_tables(study: Study, finals: Finals) -> list[Table]:
     ]
 
 
-def detail_warnings(study: Study, sequences: Sequences, details: Details) -> list[str]:
+def detail_warnings(merged: Merged, sequences: Sequences, details: Details) -> list[str]:
     """What the reader must know of the figures under one threshold."""
     warnings, total = [], len(sequences.metrics)
     if 0 < (count := details.metrics["act_dcf"][:total].count()) < total:
@@ -190,9 +192,9 @@ def detail_warnings(study: Study, sequences: Sequences, details: Details) -> lis
             f"Errors at the dev threshold cover {count} of {total} sequences: the others have "
             "none stored."
         )
-    if total and set(study.config.get("tasks", ())) > set(sequences.tasks):
+    if total and set(merged.spec.tasks) > set(sequences.tasks):
         warnings.append(
-            f"The pooled EER also covers the test sets of {study.task_word}s that no ordering "
+            f"The pooled EER also covers the test sets of {merged.task_word}s that no ordering "
             "learns."
         )
     return warnings

@@ -7,9 +7,10 @@ import pandas as pd
 
 from cljax.data.corpus import CLASS_NAMES
 from cljax.metrics import continual
+from cljax.report.merged import Merged
 from cljax.report.sequences import SEQUENCE_KEY, Sequences, matrices_of, pooled_eers
-from cljax.report.study import Study
 from cljax.runs import results as run_files
+from cljax.train.plan import JOINT
 
 DECISION_METRICS = ("false_accept", "false_reject", "act_dcf")
 BOTH_CLASSES = "both"
@@ -36,7 +37,7 @@ class Details:
     routing: pd.DataFrame
 
 
-def collect_details(study: Study, sequences: Sequences) -> Details:
+def collect_details(merged: Merged, sequences: Sequences) -> Details:
     """Reads the runs' tables of details. Bare results give only pooled and unseen EERs."""
     keys, last = sequences.metrics[SEQUENCE_KEY], len(sequences.tasks) - 1
     joint = sequences.joint_metrics[SEQUENCE_KEY]
@@ -44,7 +45,7 @@ def collect_details(study: Study, sequences: Sequences) -> Details:
 
     def read(name: str, *row_key: str) -> pd.DataFrame:
         key = [*SEQUENCE_KEY, "step", "task", *row_key]
-        return study.read_details(name, key).merge(models, on=SEQUENCE_KEY)
+        return merged.read_details(name, key).merge(models, on=SEQUENCE_KEY)
 
     def final_means(rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
         return rows[rows["step"] == rows["last"]].groupby(SEQUENCE_KEY)[columns].mean()
@@ -57,7 +58,7 @@ def collect_details(study: Study, sequences: Sequences) -> Details:
     metrics = (
         models[SEQUENCE_KEY]
         .assign(unseen=pd.Series(continual.unseen_task_error(sequences.eers)))
-        .join(pooled_eers(study), on=SEQUENCE_KEY)
+        .join(pooled_eers(merged), on=SEQUENCE_KEY)
         .join(final_means(decided, [*DECISION_METRICS]), on=SEQUENCE_KEY)
         .join(final_means(of_both, ["routing"]), on=SEQUENCE_KEY)
         .join(experts.mean().where(experts.size() > last).rename("oracle"), on=SEQUENCE_KEY)
@@ -67,7 +68,7 @@ def collect_details(study: Study, sequences: Sequences) -> Details:
         name: matrices_of(decided, name, keys, sequences.positions, sequences.tasks)
         for name in DECISION_METRICS
     }
-    of_joint = decided[decided["method"] == run_files.JOINT].assign(learned=True)
+    of_joint = decided[decided["method"] == JOINT].assign(learned=True)
     cells = pd.concat([_cells(sequences, decisions), of_joint])
     eers = _cells(sequences, {"eer": sequences.eers})
     spoofs = read(run_files.BREAKDOWN_FILE, "by", "group")

@@ -4,39 +4,33 @@ import itertools
 import re
 from pathlib import Path
 
-import pandas as pd
-
-from cljax.errors import InputError
 from cljax.report.formats import Table
-from cljax.report.study import Study
-from cljax.runs.results import DIAGNOSTICS_FOLDER, without_guards
+from cljax.report.merged import Merged
+from cljax.runs.results import DIAGNOSTICS_FOLDER, read_written
 
 MAX_ROWS = 500
 _MAX_DECIMALS = 4
 
 
-def diagnostic_tables(study: Study) -> list[Table]:
+def diagnostic_tables(merged: Merged) -> list[Table]:
     """A table for each CSV file, named so that no two share a LaTeX file."""
     tables: dict[str, Table] = {}
-    for folder in study.runs:
+    for folder in merged.runs:
         for path in sorted((folder / DIAGNOSTICS_FOLDER).glob("*.csv")):
             stem = "diagnostics_" + re.sub(r"[^a-z0-9]+", "_", path.stem.lower())[:60]
             names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
             name = next(name for name in names if name not in tables)
             title = path.stem.replace("_", " ").strip()
-            title = title[:1].upper() + title[1:] + f", in {folder}" * (len(study.runs) > 1)
+            title = title[:1].upper() + title[1:] + f", in {folder}" * (len(merged.runs) > 1)
             tables[name] = _table(path, name, title)
     return list(tables.values())
 
 
 def _table(path: Path, name: str, title: str) -> Table:
-    try:
-        cells = pd.read_csv(path, dtype=str, na_filter=False, nrows=MAX_ROWS + 1)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {error}. Make it again, or delete it.") from error
+    cells = read_written(path, others="str", most_rows=MAX_ROWS + 1).fillna("")
     note = f"Only the first {MAX_ROWS} rows of {path.name}." * (len(cells) > MAX_ROWS)
     # The title gives the caveat.
-    cells = without_guards(cells[:MAX_ROWS].drop(columns="caveat", errors="ignore"))
+    cells = cells[:MAX_ROWS].drop(columns="caveat", errors="ignore")
     numeric = [x.str.fullmatch(r"(-?\d+(\.\d+)?(e[-+]\d+)?)?").all() for _, x in cells.items()]
     text_columns = max((n + 1 for n, is_number in enumerate(numeric) if not is_number), default=0)
     columns = [

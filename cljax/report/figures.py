@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator
 from cljax.metrics import continual, significance
 from cljax.report.curves import det_curves, learning_curves
 from cljax.report.drawing import add_legend, look, new_figure, render, short, wrap
+from cljax.report.merged import Merged
 from cljax.report.sequences import Sequences
-from cljax.report.study import Study
 from cljax.report.tables import ENDS, ae_by_end, ordinal, position_names, titled
 
 MAX_METHODS = 16
@@ -37,12 +37,12 @@ _MAX_TASKS_BY_END = 8
 
 
 def draw_figures(
-    study: Study, sequences: Sequences, curves: pd.DataFrame, history: pd.DataFrame
+    merged: Merged, sequences: Sequences, curves: pd.DataFrame, history: pd.DataFrame
 ) -> dict[str, bytes]:
     """The content of each figure's PNG and PDF file, by file name.
 
     Args:
-        study: For titles.
+        merged: For titles.
         sequences: Those of the first `MAX_METHODS` methods are drawn.
         curves: `Finals.curves`.
         history: From `mean_history`.
@@ -56,23 +56,23 @@ def draw_figures(
     )
     drawings: dict[str, Callable[[], Figure]] = {}
     if len(sequences.tasks) > 1:
-        drawings["eer_matrices"] = partial(_eer_matrices, study, shown)
-        drawings["forgetting_curves"] = partial(_forgetting_curves, study, shown)
+        drawings["eer_matrices"] = partial(_eer_matrices, merged, shown)
+        drawings["forgetting_curves"] = partial(_forgetting_curves, merged, shown)
     if shown.only_ordering is None and len(sequences.tasks) <= _MAX_TASKS_BY_END:
-        drawings["ae_by_first_and_last"] = partial(_ae_by_first_and_last, study, shown)
+        drawings["ae_by_first_and_last"] = partial(_ae_by_first_and_last, merged, shown)
     for draw, table in ((det_curves, curves), (learning_curves, history)):
         if len(table) and len(own := table[table["method"].isin(methods)]):
-            drawings[draw.__name__] = partial(draw, study, own, methods)
+            drawings[draw.__name__] = partial(draw, merged, own, methods)
     return render(drawings)
 
 
-def _eer_matrices(study: Study, sequences: Sequences) -> Figure:
+def _eer_matrices(merged: Merged, sequences: Sequences) -> Figure:
     means = {name: 100 * sequences.eers[own].mean(0) for name, own in sequences.by_method.items()}
-    names, word = position_names(study, sequences), study.task_word
+    names, word = position_names(merged, sequences), merged.task_word
     annotated = len(names) <= _MAX_ANNOTATED_TASKS
     side = max(1.5, 0.36 * min(len(names), _MAX_ANNOTATED_TASKS))
     title = f"Mean EER, %; italics: {word} not yet learned" if annotated else "Mean EER, %"
-    figure, panels = new_figure(titled(study, title), len(means), (side, side + 0.1), share="all")
+    figure, panels = new_figure(titled(merged, title), len(means), (side, side + 0.1), share="all")
     darkest = max(np.nanmax(list(means.values())), 1)
     ticks = range(0, len(names), math.ceil(len(names) / _MAX_ANNOTATED_TASKS))
     columns = rows = [ordinal(tick + 1) for tick in ticks]
@@ -106,12 +106,12 @@ def _eer_matrices(study: Study, sequences: Sequences) -> Figure:
     return figure
 
 
-def _forgetting_curves(study: Study, sequences: Sequences) -> Figure:
-    names, word = position_names(study, sequences), study.task_word
+def _forgetting_curves(merged: Merged, sequences: Sequences) -> Figure:
+    names, word = position_names(merged, sequences), merged.task_word
     steps = np.arange(1, len(names) + 1)
     followed = range(0, len(names) - 1, math.ceil((len(names) - 1) / _MAX_CURVE_PANELS))
     title = f"Mean EER as later {word}s are learned"
-    figure, panels = new_figure(titled(study, title), len(followed) + 1, (1.7, 1.7), share="all")
+    figure, panels = new_figure(titled(merged, title), len(followed) + 1, (1.7, 1.7), share="all")
     for number, own in enumerate(sequences.by_method.values()):
         eers = 100 * sequences.eers[own].mean(0)
         panels[0].plot(steps, continual.seen_task_error(eers), **look(number))
@@ -130,12 +130,12 @@ def _forgetting_curves(study: Study, sequences: Sequences) -> Figure:
     return figure
 
 
-def _ae_by_first_and_last(study: Study, sequences: Sequences) -> Figure:
+def _ae_by_first_and_last(merged: Merged, sequences: Sequences) -> Figure:
     tasks, methods = np.arange(len(sequences.tasks)), sequences.by_method
     width = float(np.clip(0.1 * len(tasks) * (len(methods) + 1), 2.9, 8))
     title = "AE with 95% t intervals over sequences"
-    figure, panels = new_figure(titled(study, title), len(ENDS), (width, 2), share="row")
-    labels = [short(study.task_title(task)) for task in sequences.tasks]
+    figure, panels = new_figure(titled(merged, title), len(ENDS), (width, 2), share="row")
+    labels = [short(merged.task_title(task)) for task in sequences.tasks]
     for panel, end in zip(panels, ENDS, strict=True):
         for number, own in enumerate(methods.values()):
             groups = ae_by_end(sequences, own, end)
@@ -146,7 +146,7 @@ def _ae_by_first_and_last(study: Study, sequences: Sequences) -> Figure:
                 **look(number, joined=False),
             )
         panel.set_xticks(tasks, labels, **_slant(labels, int(17 * width)))
-        panel.set(xlabel=f"{end.capitalize()} {study.task_word}", xlim=(-0.5, len(tasks) - 0.5))
+        panel.set(xlabel=f"{end.capitalize()} {merged.task_word}", xlim=(-0.5, len(tasks) - 0.5))
         panel.grid(axis="y", color="0.9")
     panels[0].set_ylabel("AE, %")
     add_legend(figure, [bars[0] for bars in panels[0].containers], list(sequences.by_method))

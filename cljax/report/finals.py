@@ -16,12 +16,12 @@ from cljax.errors import InputError
 from cljax.metrics import bootstrap
 from cljax.metrics.detection import det_curve, eer
 from cljax.metrics.significance import CONFIDENCE
+from cljax.report.merged import Merged
 from cljax.report.sequences import SEQUENCE_KEY, Sequences
-from cljax.report.study import Study
-from cljax.runs.config import requested_courses
 from cljax.runs.layout import SCORES_FILE, RunPaths
 from cljax.runs.measures import known_text
 from cljax.runs.results import BASELINES, POOLED, UTTERANCES_FILE, read_written
+from cljax.train.plan import START
 
 WORK_LIMIT = 8_000_000
 """For all models together, in units of what it takes to read and sort one score."""
@@ -59,12 +59,12 @@ class _Sample(NamedTuple):
     shifts: np.ndarray
 
 
-def collect_finals(study: Study, sequences: Sequences) -> Finals:
+def collect_finals(merged: Merged, sequences: Sequences) -> Finals:
     """Reads the scores of as many final models as `WORK_LIMIT` allows, one per method at least."""
-    models = _score_files(study, sequences.metrics[SEQUENCE_KEY])
+    models = _score_files(merged, sequences.metrics[SEQUENCE_KEY])
     if models.empty:
         return Finals(pd.DataFrame(), pd.DataFrame(), pd.DataFrame())
-    trials = _trials(study, sequences.tasks, models["path"].iloc[0])
+    trials = _trials(merged, sequences.tasks, models["path"].iloc[0])
     learned = trials["task"].isin(sequences.tasks).to_numpy()
     trials, count = trials[learned].reset_index(drop=True), len(trials)
     labels, of_task = trials["label"].to_numpy(), trials.groupby("task").indices
@@ -91,14 +91,15 @@ def collect_finals(study: Study, sequences: Sequences) -> Finals:
     return Finals(pd.DataFrame(curves, columns=columns), _intervals(samples), speakers)
 
 
-def _score_files(study: Study, keys: pd.DataFrame) -> pd.DataFrame:
+def _score_files(merged: Merged, keys: pd.DataFrame) -> pd.DataFrame:
     """The sequences whose final scores are in one of the runs, with their `path`."""
     paths = {}
-    for folder, config in study.runs.items():
-        for course in requested_courses(config) if "requests" in config else ():
-            path = RunPaths(folder).result(course.nodes()[-1]) / SCORES_FILE
+    for folder, spec in merged.runs.items():
+        for sequence in spec.sequences:
+            path = RunPaths(folder).result(sequence.nodes()[-1]) / SCORES_FILE
             if path.exists():
-                paths[course.name, "-".join(course.ordering), course.seed] = path
+                heard = [task for task in sequence.ordering if task != START or START in spec.tasks]
+                paths[sequence.name, "-".join(heard), sequence.seed] = path
     found = [paths.get(key) for key in keys.itertuples(index=False, name=None)]
     return keys.assign(path=found).dropna()
 
@@ -110,9 +111,9 @@ def _shuffled(models: pd.DataFrame) -> pd.DataFrame:
     return models.iloc[np.lexsort([turns, pd.factorize(models["method"])[0]])]
 
 
-def _trials(study: Study, tasks: Sequence[str], any_scores: Path) -> pd.DataFrame:
+def _trials(merged: Merged, tasks: Sequence[str], any_scores: Path) -> pd.DataFrame:
     """The `task`, `label` and `speaker` of each score. Merged runs share them."""
-    path = next(iter(study.files(UTTERANCES_FILE)), any_scores)
+    path = next(iter(merged.files(UTTERANCES_FILE)), any_scores)
     trials = read_written(path, ("task", "label"), also=lambda name: name == "speaker")
     if (trials.groupby("task")["label"].nunique().reindex(tasks) != 2).any():
         raise InputError(f"{path} does not list both classes of every task. Restore the file.")

@@ -17,11 +17,11 @@ from cljax.report.details import collect_details
 from cljax.report.diagnostics import diagnostic_tables
 from cljax.report.figures import CAPTIONS, MAX_METHODS, draw_figures
 from cljax.report.finals import collect_finals
+from cljax.report.merged import Merged, merge_runs
 from cljax.report.page import Pages, Section, to_html, to_markdown
 from cljax.report.sequences import SEQUENCE_KEY, collect_sequences
 from cljax.report.settings import settings_tables
 from cljax.report.statistics import compare_with_baseline, summarise
-from cljax.report.study import Study, load_study
 from cljax.report.tables import build_warnings, forgetting_tables, result_tables, titled
 from cljax.report.tensorboard import write_curves
 from cljax.runs.results import to_csv
@@ -71,38 +71,42 @@ def write_report(paths: Sequence[Path], out: Path, *, tensorboard: Path | None =
         out: The report's folder.
         tensorboard: A folder for the training curves as TensorBoard's event files.
     """
-    study = load_study([Path(path) for path in paths])
-    sequences = collect_sequences(study)
+    merged = merge_runs([Path(path) for path in paths])
+    sequences = collect_sequences(merged)
     if tensorboard is not None:
-        write_curves(study, Path(tensorboard))
-    details, finals = collect_details(study, sequences), collect_finals(study, sequences)
+        write_curves(merged, Path(tensorboard))
+    details, finals = collect_details(merged, sequences), collect_finals(merged, sequences)
     methods = list(sequences.by_method)
-    history = mean_history(study.read_history(also=lambda name: name in ("dev_eer", LOSS)), methods)
+    history = mean_history(
+        merged.read_history(also=lambda name: name in ("dev_eer", LOSS)), methods
+    )
 
-    usual = pd.concat([sequences.metrics, sequences.joint_metrics if study.is_rami else None])
+    usual = pd.concat(
+        [sequences.metrics, sequences.joint_metrics if merged.benchmark.pools_scores else None]
+    )
     further = [name for name in details.metrics if name not in usual]
     metrics = usual.merge(details.metrics[SEQUENCE_KEY + further], "left", SEQUENCE_KEY)
     summary = summarise(metrics)
     significance = compare_with_baseline(metrics[: len(sequences.metrics)])
-    choices = choose_settings(study)
+    choices = choose_settings(merged)
     tables_by_heading = {
-        "Results": result_tables(study, sequences, summary, significance, choices),
-        "Forgetting": forgetting_tables(study, sequences),
-        "One threshold": detail_tables.threshold_tables(study, sequences, details, summary),
-        "Kinds of spoof": detail_tables.breakdown_tables(study, sequences, details),
-        "Test speakers": detail_tables.speaker_tables(study, finals),
-        "Before learning": [detail_tables.unseen_table(study, sequences, details)],
-        "Routing": detail_tables.routing_tables(study, sequences, details, summary),
+        "Results": result_tables(merged, sequences, summary, significance, choices),
+        "Forgetting": forgetting_tables(merged, sequences),
+        "One threshold": detail_tables.threshold_tables(merged, sequences, details, summary),
+        "Kinds of spoof": detail_tables.breakdown_tables(merged, sequences, details),
+        "Test speakers": detail_tables.speaker_tables(merged, finals),
+        "Before learning": [detail_tables.unseen_table(merged, sequences, details)],
+        "Routing": detail_tables.routing_tables(merged, sequences, details, summary),
         "Training": [],
-        "Diagnostics": diagnostic_tables(study),
-        "Settings and versions": settings_tables(study),
+        "Diagnostics": diagnostic_tables(merged),
+        "Settings and versions": settings_tables(merged),
     }
-    warnings = build_warnings(study, sequences) + choice_warnings(study, choices)
-    warnings += detail_tables.detail_warnings(study, sequences, details)
+    warnings = build_warnings(merged, sequences) + choice_warnings(merged, choices)
+    warnings += detail_tables.detail_warnings(merged, sequences, details)
     if len(methods) > MAX_METHODS:
         warnings.append(f"The figures show the first {MAX_METHODS} of {len(methods)} methods.")
-    figures = draw_figures(study, sequences, finals.curves, history)
-    pages = _pages(study, tables_by_heading, figures, warnings)
+    figures = draw_figures(merged, sequences, finals.curves, history)
+    pages = _pages(merged, tables_by_heading, figures, warnings)
 
     frames = {
         "summary": summary,
@@ -119,7 +123,7 @@ def write_report(paths: Sequence[Path], out: Path, *, tensorboard: Path | None =
         "learning_curves": history,
     }
     data = {"sequences": sequences.metrics} | {
-        name: frame.assign(caveat=study.caveat)
+        name: frame.assign(caveat=merged.caveat)
         for name, frame in frames.items()
         if len(frame) or name == "summary"
     }
@@ -129,7 +133,7 @@ def write_report(paths: Sequence[Path], out: Path, *, tensorboard: Path | None =
 
 
 def _pages(
-    study: Study,
+    merged: Merged,
     tables_by_heading: Mapping[str, Sequence[formats.Table]],
     figures: Mapping[str, bytes],
     warnings: Sequence[str],
@@ -137,14 +141,14 @@ def _pages(
     """Every table that has something to show, titled with the study's caveat, in its section."""
     tables, sections = [], []
     for heading, candidates in tables_by_heading.items():
-        own = [replace(t, title=titled(study, t.title)) for t in candidates if t.rows]
+        own = [replace(t, title=titled(merged, t.title)) for t in candidates if t.rows]
         stems = [stem for stem in _FIGURES_BY_HEADING.get(heading, ()) if f"{stem}.png" in figures]
         if own or stems:
             captions = {stem: CAPTIONS[stem] for stem in stems}
             sections.append(Section(heading, [table.name for table in own], captions))
         tables += own
-    title, simulated = titled(study, "cljax report"), bool(study.config.get("simulated"))
-    subtitle = f"From {', '.join(map(str, study.paths))}"
+    title, simulated = titled(merged, "cljax report"), merged.spec.simulated
+    subtitle = f"From {', '.join(map(str, merged.paths))}"
     return Pages(title, tables, warnings, sections, simulated, subtitle)
 
 

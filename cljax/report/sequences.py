@@ -7,8 +7,9 @@ import pandas as pd
 
 from cljax.errors import InputError
 from cljax.metrics import continual
-from cljax.report.study import Study
-from cljax.runs.results import JOINT, POOLED, SINGLE
+from cljax.report.merged import Merged
+from cljax.runs.results import POOLED
+from cljax.train.plan import JOINT, SINGLE
 
 SEQUENCE_KEY = ["method", "ordering", "seed"]
 MAX_TASKS = 100
@@ -50,11 +51,11 @@ class Sequences:
         return orderings[0].split("-") if len(orderings) == 1 else None
 
 
-def collect_sequences(study: Study) -> Sequences:
+def collect_sequences(merged: Merged) -> Sequences:
     """Computes each complete sequence's metrics. References are matched by seed."""
-    results = study.results
+    results = merged.results
     rows = results[~results["method"].isin([SINGLE, JOINT])]
-    tasks = _tasks(study, rows)
+    tasks = _tasks(merged, rows)
     keys, positions, eers = _matrices(rows, tasks)
     complete = ~np.isnan(continual.average_incremental_error(eers))
     incomplete, keys = keys[~complete], keys[complete].reset_index(drop=True)
@@ -64,18 +65,18 @@ def collect_sequences(study: Study) -> Sequences:
     single_rows = results[(results["method"] == SINGLE) & (results["ordering"] == results["task"])]
     single, joint = _by_seed(single_rows, tasks), _by_seed(joint_rows, tasks)
     # An update without the old test sets is finished, though its sequence is not complete.
-    explained = len(study.failures) or "updated_from" in study.config
+    explained = len(merged.failures) or merged.spec.updated_from
     if keys.empty and single.empty and joint.empty and not explained:
         raise InputError(
-            f"{', '.join(map(str, study.paths))} holds no complete sequence. One needs an EER on "
+            f"{', '.join(map(str, merged.paths))} holds no complete sequence. One needs an EER on "
             "every task learned so far, after every step. If the run was stopped, resume it."
         )
 
     def in_order(reference: pd.DataFrame) -> np.ndarray:
         found = np.take_along_axis(reference.reindex(keys["seed"]).to_numpy(float), positions, 1)
         # References trained under other settings would flatter the method, or wrong it.
-        definitions = study.config["method_definitions"]
-        apart = [name for name, method in definitions.items() if method.get("own_training")]
+        definitions = merged.spec.method_definitions
+        apart = [name for name, method in definitions.items() if method.own_training]
         return np.where(keys["method"].isin(apart).to_numpy()[:, None], np.nan, found)
 
     metrics = keys.assign(
@@ -88,19 +89,19 @@ def collect_sequences(study: Study) -> Sequences:
     )
     joint_metrics = joint_rows[SEQUENCE_KEY].drop_duplicates("seed")
     joint_metrics = joint_metrics.join(joint.mean(axis=1, skipna=False).rename("ae"), on="seed")
-    if study.is_rami:
+    if merged.benchmark.pools_scores:
         metrics = metrics.assign(af=continual.average_forgetting(eers))
-        metrics = _with_pooled_and_common(study, metrics, step=len(tasks) - 1)
-        joint_metrics = _with_pooled_and_common(study, joint_metrics, step=0)
+        metrics = _with_pooled_and_common(merged, metrics, step=len(tasks) - 1)
+        joint_metrics = _with_pooled_and_common(merged, joint_metrics, step=0)
     return Sequences(tasks, metrics, positions, eers, incomplete, single, joint, joint_metrics)
 
 
-def _tasks(study: Study, rows: pd.DataFrame) -> tuple[str, ...]:
-    usual = list(study.config.get("tasks") or study.results["task"].unique())
+def _tasks(merged: Merged, rows: pd.DataFrame) -> tuple[str, ...]:
+    usual = list(merged.spec.tasks or merged.results["task"].unique())
     orderings = rows["ordering"].unique()
     if not len(orderings):
         return tuple(task for task in usual if task != POOLED)
-    source = ", ".join(map(str, study.paths))
+    source = ", ".join(map(str, merged.paths))
     tasks = orderings[0].split("-")
     if len(tasks) > MAX_TASKS:
         raise InputError(f"{source} has {len(tasks)} tasks. A report takes at most {MAX_TASKS}.")
@@ -147,9 +148,9 @@ def matrices_of(
     return np.take_along_axis(by_task, positions[:, None, :], axis=2)
 
 
-def pooled_eers(study: Study) -> pd.Series:
+def pooled_eers(merged: Merged) -> pd.Series:
     """The pooled EER after the last step, by `SEQUENCE_KEY`."""
-    rows = study.results[study.results["task"] == POOLED]
+    rows = merged.results[merged.results["task"] == POOLED]
     final = rows[rows["step"] == rows["ordering"].str.count("-")]
     return final.set_index(SEQUENCE_KEY)["eer"].rename("pooled")
 
@@ -164,9 +165,9 @@ def _by_seed(rows: pd.DataFrame, tasks: tuple[str, ...]) -> pd.DataFrame:
     return rows.pivot_table("eer", "seed", "task").reindex(columns=list(tasks))
 
 
-def _with_pooled_and_common(study: Study, metrics: pd.DataFrame, step: int) -> pd.DataFrame:
-    groups = study.groups[study.groups["task"] != POOLED]
+def _with_pooled_and_common(merged: Merged, metrics: pd.DataFrame, step: int) -> pd.DataFrame:
+    groups = merged.groups[merged.groups["task"] != POOLED]
     per_group = groups[groups["step"] == step].groupby(SEQUENCE_KEY)["eer"]
     common = per_group.mean().where(per_group.size() == groups["task"].nunique())
-    metrics = metrics.join(pooled_eers(study), on=SEQUENCE_KEY)
+    metrics = metrics.join(pooled_eers(merged), on=SEQUENCE_KEY)
     return metrics.join(common.rename("common"), on=SEQUENCE_KEY)

@@ -5,34 +5,34 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cljax.report.formats import Table
-from cljax.report.study import Study
+from cljax.report.merged import Merged
 from cljax.version import versions
 
-_MODELS = {"remasc": "M-ALRAD", "rami": "a frozen speech backbone with AASIST"}
-_BENCHMARKS = {"remasc": "ReMASC", "rami": "RAMI"}
 _REPORTING_PACKAGES = ("numpy", "scipy", "pandas", "matplotlib")
 _FINGERPRINTS = ("data_fingerprint", "backbone_fingerprint")
 _SHOWN = ("recipe", "selection", *_FINGERPRINTS, "about", "settings")
 
 
-def settings_tables(study: Study) -> list[Table]:
+def settings_tables(merged: Merged) -> list[Table]:
     """What the runs share, each method's own settings, and the versions of the software."""
-    config = study.config
+    spec, config = merged.spec, merged.spec.as_dict()
     shared = [
-        ["data", _data(study)],
-        ["model", _MODELS.get(config.get("benchmark", ""), "")],
-        ["tasks", "; ".join(_task(study, task) for task in config.get("tasks", ()))],
+        ["data", _data(merged)],
+        ["model", spec.system or ""],
+        ["tasks", "; ".join(_task(merged, task) for task in spec.tasks)],
         *(
             [name.removeprefix("settings."), value[:16] if name in _FINGERPRINTS else value]
-            for name, value in _flat({key: config[key] for key in _SHOWN if key in config})
+            for name, value in _flat(
+                {key: config[key] for key in _SHOWN if config[key] and merged.runs}
+            )
         ),
     ]
     methods = [
         [method, "; ".join(f"{name} = {value}" for name, value in own)]
-        for method, definition in config["method_definitions"].items()
-        if (own := list(_flat(definition.get("settings", {}))))
+        for method, definition in spec.method_definitions.items()
+        if (own := list(_flat(definition.settings)))
     ]
-    software = {f"{folder}, when begun": x.get("versions", {}) for folder, x in study.runs.items()}
+    software = {f"{folder}, when begun": x.versions for folder, x in merged.runs.items()}
     software["this report"] = versions(*_REPORTING_PACKAGES)
     used = [
         [what, ", ".join(f"{package} {number}" for package, number in packages.items())]
@@ -48,17 +48,17 @@ def settings_tables(study: Study) -> list[Table]:
     ]
 
 
-def _data(study: Study) -> str:
+def _data(merged: Merged) -> str:
     """What was trained on, in a few words; nothing if no `config.json` says."""
-    if study.config.get("own_data"):
+    if merged.spec.own_data:
         return "the user's own manifest"
-    name = _BENCHMARKS.get(study.config.get("benchmark", ""), "")
-    return f"simulated, in the layout of {name}" if name and study.config.get("simulated") else name
+    name = merged.benchmark.title
+    return f"simulated, in the layout of {name}" if name and merged.spec.simulated else name
 
 
-def _task(study: Study, task: str) -> str:
+def _task(merged: Merged, task: str) -> str:
     """Its title, and the key by which CSV files know it."""
-    title = study.task_title(task)
+    title = merged.task_title(task)
     return title if task in (title, title.partition(" ")[0]) else f"{title} (key {task})"
 
 

@@ -8,13 +8,13 @@ import pandas as pd
 from cljax.metrics import continual
 from cljax.report.choice import RULE
 from cljax.report.formats import Table
+from cljax.report.merged import Merged
 from cljax.report.sequences import SEQUENCE_KEY, Sequences
 from cljax.report.statistics import TESTS
-from cljax.report.study import Study
-from cljax.runs.results import JOINT, SINGLE
+from cljax.train.plan import JOINT, SINGLE, START
 
 _CONTINUAL_HEADINGS = {name: name.upper() for name in ("ae", "aie", "fm", "bwt", "im", "fwt")}
-RAMI_HEADINGS = {
+POOLED_HEADINGS = {
     "ae": "Average EER",
     "pooled": "Pooled EER",
     "common": "Common-group EER",
@@ -27,7 +27,7 @@ _MAX_TERMINAL_TASKS = 8
 
 
 def result_tables(
-    study: Study,
+    merged: Merged,
     sequences: Sequences,
     summary: pd.DataFrame,
     comparisons: pd.DataFrame,
@@ -35,33 +35,33 @@ def result_tables(
 ) -> list[Table]:
     """The headline figures and their tests. A table that has nothing to show has no rows."""
     return [
-        _summary(study, summary),
+        _summary(merged, summary),
         _choices(summary, choices),
-        _significance(study, comparisons),
-        _final_eers(study, sequences),
-        _of_update(study, sequences),
-        _failures(study),
+        _significance(merged, comparisons),
+        _final_eers(merged, sequences),
+        _of_update(merged, sequences),
+        _failures(merged),
     ]
 
 
-def forgetting_tables(study: Study, sequences: Sequences) -> list[Table]:
+def forgetting_tables(merged: Merged, sequences: Sequences) -> list[Table]:
     """How the EERs go from step to step, and what the ordering does to them."""
     if len(sequences.tasks) < 2:
         return []
-    title = f"Retention: EER on each {study.task_word} after each step, %"
-    tables = [by_step(study, sequences, sequences.eers, "retention", title, percent)]
+    title = f"Retention: EER on each {merged.task_word} after each step, %"
+    tables = [by_step(merged, sequences, sequences.eers, "retention", title, percent)]
     if sequences.only_ordering is None:
-        tables += [_by_end(study, sequences, end) for end in ENDS]
+        tables += [_by_end(merged, sequences, end) for end in ENDS]
     return tables
 
 
-def build_warnings(study: Study, sequences: Sequences) -> list[str]:
+def build_warnings(merged: Merged, sequences: Sequences) -> list[str]:
     """What the reader must know about the data, and about missing or unchecked results."""
-    remarks = (remark for run in study.runs.values() for remark in run.get("remarks", ()))
+    remarks = (remark for run in merged.runs.values() for remark in run.remarks)
     warnings = list(dict.fromkeys(remarks))
-    if len(study.failures):
+    if len(merged.failures):
         warnings.append(
-            f"Failed trainings: {len(study.failures)}. Sequences that depend on them are left "
+            f"Failed trainings: {len(merged.failures)}. Sequences that depend on them are left "
             "out, which can flatter their methods."
         )
     if len(incomplete := sequences.incomplete):
@@ -79,29 +79,29 @@ def build_warnings(study: Study, sequences: Sequences) -> list[str]:
             "The methods cover different orderings or seeds, so their means are not directly "
             "comparable. Paired tests use only the sequences that two methods share."
         )
-    for metric in () if study.is_rami else ("im", "fwt"):
+    for metric in () if merged.benchmark.pools_scores else ("im", "fwt"):
         if 0 < (count := sequences.metrics[metric].count()) < len(sequences.metrics):
             warnings.append(
                 f"{metric.upper()} covers {count} of {len(sequences.metrics)} sequences: "
                 "the others lack a reference model of their seed."
             )
-    if study.unchecked:
+    if merged.unchecked:
         warnings.append(
             "Merged without a config.json to confirm the corpus and settings: "
-            f"{', '.join(map(str, study.unchecked))}."
+            f"{', '.join(map(str, merged.unchecked))}."
         )
     return warnings
 
 
-def titled(study: Study, title: str) -> str:
+def titled(merged: Merged, title: str) -> str:
     """A title followed by the study's caveat."""
-    return f"{title} ({study.caveat})" if study.caveat else title
+    return f"{title} ({merged.caveat})" if merged.caveat else title
 
 
-def position_names(study: Study, sequences: Sequences) -> list[str]:
+def position_names(merged: Merged, sequences: Sequences) -> list[str]:
     """Names for the places in an ordering: the tasks themselves if there is one ordering."""
     if ordering := sequences.only_ordering:
-        return [study.task_title(task) for task in ordering]
+        return [merged.task_title(task) for task in ordering]
     return [ordinal(position + 1) for position in range(len(sequences.tasks))]
 
 
@@ -111,8 +111,8 @@ def ae_by_end(sequences: Sequences, rows: np.ndarray, end: str) -> list[pd.Serie
     return [ae[at_end == task] for task in range(len(sequences.tasks))]
 
 
-def _summary(study: Study, summary: pd.DataFrame) -> Table:
-    headings = dict(RAMI_HEADINGS if study.is_rami else _CONTINUAL_HEADINGS)
+def _summary(merged: Merged, summary: pd.DataFrame) -> Table:
+    headings = dict(POOLED_HEADINGS if merged.benchmark.pools_scores else _CONTINUAL_HEADINGS)
     if "common" not in set(summary["metric"]):
         headings.pop("common", None)
     rows = []
@@ -123,7 +123,7 @@ def _summary(study: Study, summary: pd.DataFrame) -> Table:
     reading = (
         "Lower is better. AF is average forgetting, which counts an improvement as zero; FM is "
         "its signed form."
-        if study.is_rami
+        if merged.benchmark.pools_scores
         else "Higher is better for BWT and FWT, lower for the rest."
     )
     note = f"Means over n sequences (orderings and seeds), ± 95% t interval if n > 1. {reading}"
@@ -152,9 +152,9 @@ def _choices(summary: pd.DataFrame, choices: pd.DataFrame) -> Table:
     return Table("choices", "Settings chosen on dev data, %", header, rows, note, text_columns=2)
 
 
-def _significance(study: Study, comparisons: pd.DataFrame) -> Table:
-    headings = RAMI_HEADINGS if study.is_rami else _CONTINUAL_HEADINGS
-    shown = ["ae", "pooled", "af"] if study.is_rami else ["ae", "fm"]
+def _significance(merged: Merged, comparisons: pd.DataFrame) -> Table:
+    headings = POOLED_HEADINGS if merged.benchmark.pools_scores else _CONTINUAL_HEADINGS
+    shown = ["ae", "pooled", "af"] if merged.benchmark.pools_scores else ["ae", "fm"]
     rows = [
         [
             row["method"],
@@ -178,44 +178,46 @@ def _significance(study: Study, comparisons: pd.DataFrame) -> Table:
     )
 
 
-def _final_eers(study: Study, sequences: Sequences) -> Table:
+def _final_eers(merged: Merged, sequences: Sequences) -> Table:
     final = np.take_along_axis(sequences.eers[:, -1], np.argsort(sequences.positions), axis=1)
     learned = continual.when_learned(sequences.eers)
     rows = [
         [method, *map(percent, [*final[own].mean(0), final[own].mean(), learned[own].mean()])]
         for method, own in sequences.by_method.items()
     ]
-    references = {SINGLE: sequences.single, JOINT: sequences.joint}
+    start = merged.start.reindex(sequences.tasks).dropna().to_frame().T
+    references = {START: start, SINGLE: sequences.single, JOINT: sequences.joint}
     rows += [
         [method, *map(percent, [*eers.mean(), eers.mean().mean(skipna=False)]), ""]
         for method, eers in references.items()
         if not eers.empty
     ]
-    word = study.task_word
+    word = merged.task_word
     meanings = {SINGLE: f"a model for each {word}", JOINT: f"one model trained on all {word}s"}
+    meanings[START] = "the detector before any training"
     notes = [f"When learned: the mean EER on each {word} just after learning it."]
     notes += [f"{name}: {meanings[name]}." for name, eers in references.items() if not eers.empty]
-    header = ["Method", *map(study.task_title, sequences.tasks), "Mean", "When learned"]
+    header = ["Method", *map(merged.task_title, sequences.tasks), "Mean", "When learned"]
     fits = len(sequences.tasks) <= _MAX_TERMINAL_TASKS
     title = f"Final EER by {word}, %"
     return Table("final_eer", title, header, rows, " ".join(notes), is_main=fits)
 
 
-def _of_update(study: Study, sequences: Sequences) -> Table:
+def _of_update(merged: Merged, sequences: Sequences) -> Table:
     """All that an update measured, if it lacked the old test sets that the other tables need."""
     rows = []
-    if "updated_from" in study.config:
-        measured = study.results.merge(sequences.incomplete)
+    if merged.spec.updated_from:
+        measured = merged.results.merge(sequences.incomplete)
         for (method, ordering, _, step), own in measured.groupby([*SEQUENCE_KEY, "step"]):
             eers = own.set_index("task")["eer"].reindex(sequences.tasks)
-            rows.append([method, study.task_title(ordering.split("-")[step]), *map(percent, eers)])
-    header = ["Method", "After", *map(study.task_title, sequences.tasks)]
+            rows.append([method, merged.task_title(ordering.split("-")[step]), *map(percent, eers)])
+    header = ["Method", "After", *map(merged.task_title, sequences.tasks)]
     note = "Blank: the update had no test recordings of that task, so its forgetting is unknown."
     return Table("update", "EERs before and after the update, %", header, rows, note, 2)
 
 
 def by_step(
-    study: Study,
+    merged: Merged,
     sequences: Sequences,
     matrices: np.ndarray,
     name: str,
@@ -223,29 +225,29 @@ def by_step(
     show: Callable[[float], str],
 ) -> Table:
     """Each method's mean of matrices that are laid out like `Sequences.eers`."""
-    names, rows = position_names(study, sequences), []
+    names, rows = position_names(merged, sequences), []
     for method, own in sequences.by_method.items():
         measured = matrices[own][~np.isnan(matrices[own, -1, -1])]
         for after, values in zip(names, measured.mean(0) if len(measured) else (), strict=False):
             rows.append([method, after, *map(show, values)])
-    word = study.task_word
+    word = merged.task_word
     note = f"Cells right of the diagonal are {word}s not yet learned."
     if sequences.only_ordering is None:
         note += f" The orderings differ, so {word}s go by their place in each."
     return Table(name, title, ["Method", "After", *names], rows, note, 2, is_main=False)
 
 
-def _by_end(study: Study, sequences: Sequences, end: str) -> Table:
+def _by_end(merged: Merged, sequences: Sequences, end: str) -> Table:
     rows = [
         [method, *(percent(ae.mean()) for ae in ae_by_end(sequences, own, end))]
         for method, own in sequences.by_method.items()
     ]
-    header = ["Method", *map(study.task_title, sequences.tasks)]
-    return Table(f"ae_by_{end}", f"AE by {end} {study.task_word}, %", header, rows, is_main=False)
+    header = ["Method", *map(merged.task_title, sequences.tasks)]
+    return Table(f"ae_by_{end}", f"AE by {end} {merged.task_word}, %", header, rows, is_main=False)
 
 
-def _failures(study: Study) -> Table:
-    rows = study.failures.astype(str).to_numpy().tolist()
+def _failures(merged: Merged) -> Table:
+    rows = merged.failures.astype(str).to_numpy().tolist()
     header = ["Method", "Prefix", "Seed", "Cause"]
     return Table("failures", "Failed trainings", header, rows, text_columns=len(header))
 

@@ -7,24 +7,24 @@ from pathlib import Path
 
 from cljax.errors import InputError
 from cljax.files import atomic
-from cljax.report.study import TRAINING_KEY, Study
+from cljax.report.merged import TRAINING_KEY, Merged
 from cljax.runs.layout import folder_name
 
 EVENTS_FILE = "events.out.tfevents.cljax"
 """One fixed name, so that writing again replaces the curves instead of doubling them."""
 
 
-def write_curves(study: Study, folder: Path) -> None:
+def write_curves(merged: Merged, folder: Path) -> None:
     """Writes a TensorBoard run `METHOD/PREFIX/seed_N` for each training, a step for each epoch."""
-    history = study.read_history(also=lambda _: True)
+    history = merged.read_history(also=lambda _: True)
     if history.empty:
         raise InputError(
-            f"{', '.join(map(str, study.paths))} holds no training curves. Give run folders, "
-            "which have a history.csv, or leave out --tensorboard."
+            f"{', '.join(map(str, merged.paths))} holds no training curves. Give run folders, "
+            "which have a history.csv, or leave out `tensorboard=`."
         )
     names = [name for name in history if name not in (*TRAINING_KEY, "epoch", "selected")]
-    group = "simulated/" if study.config.get("simulated") else ""
-    split = "test_" if study.config.get("selection") == "test" else "dev_"
+    group = "simulated/" if merged.spec.simulated else ""
+    split = "test_" if merged.spec.selection == "test" else "dev_"
     tags = [group + (split + name[4:] if name.startswith("dev_") else name) for name in names]
     epochs, values = history["epoch"].tolist(), history[names].to_numpy().tolist()
     try:

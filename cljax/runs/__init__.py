@@ -1,1 +1,1 @@
-"""Run folders and the detectors in them."""
+"""The run folder: its description, its files, and reading them."""

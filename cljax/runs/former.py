@@ -4,7 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-Definition = dict[str, Any]
+from cljax.train.plan import Definition, settings_by_part
+
+FORMAT_VERSION = 2
+# Format 1 named a model after its paper's benchmark.
+_SYSTEMS = {"remasc": "malrad", "rami": "aasist"}
 # What a method did before it had the setting.
 _UNSTORED = {"rfprompt": {"start": "positive"}}
 # A method that was stored with this setting trained in a way that no setting gives now.
@@ -16,21 +20,19 @@ def upgrade(config: dict[str, Any]) -> dict[str, Any]:
 
     A method whose models still score, but whose training cannot go on, gets the entry `outdated`.
     """
+    if config["format_version"] > 1:
+        return config
+    config["system"] = _SYSTEMS.get(config.get("benchmark", ""))
+    if config.get("own_data"):
+        config["benchmark"] = None
     if backbone := config.get("settings", {}).get("backbone"):
         backbone.setdefault("padding_value", 0.0)
     for definition in config.get("method_definitions", {}).values():
-        for part, settings in _settings_by_part(definition).items():
+        for part, settings in settings_by_part(Definition(**definition)).items():
             settings |= _UNSTORED.get(part, {}) | settings
             if part in _RETIRED and settings.pop(_RETIRED[part], None) is not None:
                 definition["outdated"] = part
     return config
-
-
-def _settings_by_part(definition: Definition) -> dict[str, dict[str, Any]]:
-    """The settings of each method that a stored one combines."""
-    settings = definition.get("settings", {})
-    parts = re.sub(r"\([^()]*\)", "", definition.get("key", "")).split("+")
-    return dict(zip(parts, settings.get("members", [settings]), strict=False))
 
 
 def changed_methods(earlier: Iterable[Definition], later: Iterable[Definition]) -> list[str]:
@@ -50,12 +52,10 @@ def _defaults(definitions: Iterable[Definition]) -> dict[tuple[str, str], Any]:
     """By method and setting, the values that a method's name leaves unsaid."""
     found = {}
     for definition in definitions:
-        for part, settings in _settings_by_part(definition).items():
-            found[part, "its training"] = (
-                "faulty" if definition.get("outdated") == part else "mended"
-            )
+        for part, settings in settings_by_part(definition).items():
+            found[part, "its training"] = "faulty" if definition.outdated == part else "mended"
             for name, value in settings.items():
-                if not re.search(rf"\b{part}\([^()]*\b{name}=", definition["key"]):
+                if not re.search(rf"\b{part}\([^()]*\b{name}=", definition.key):
                     found[part, name] = value
     return found
 

@@ -12,7 +12,7 @@ def final_dev_eers(dev: pd.DataFrame, failures: pd.DataFrame, names: Sequence[st
     """
     dev = dev[dev["method"].isin(set(names) - set(failures["method"]))]
     eers = dev.groupby(["ordering", "seed", "method"])["eer"].agg(["mean", "size"])
-    tasks = [ordering.count("-") + 1 for ordering in eers.index.get_level_values("ordering")]
+    tasks = eers["size"].groupby("ordering").transform("max")
     means = eers["mean"].where(eers["size"] == tasks).unstack("method")
     return means.dropna().reindex(columns=list(names))
 

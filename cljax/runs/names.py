@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import pandas as pd
 
 from cljax.data.task_names import orderings_in_keys
-from cljax.runs.config import Config, requested_courses
-from cljax.runs.results import JOINT, POOLED
+from cljax.runs.results import POOLED
+from cljax.runs.spec import RunSpec
+from cljax.train.plan import JOINT
 
 Prefix = str | Sequence[str]
 """The tasks learned so far, as in `"2-1"` or `["2", "1"]`."""
@@ -15,12 +16,12 @@ Prefix = str | Sequence[str]
 class TaskNames:
     """Translates both ways. A benchmark's tasks are written as their keys, so they stay."""
 
-    def __init__(self, config: Config) -> None:
-        titles = config.get("task_titles", {}) if config.get("own_data") else {}
+    def __init__(self, spec: RunSpec) -> None:
+        titles = spec.task_titles if spec.own_data else {}
         self._titles = {key: key if title == POOLED else title for key, title in titles.items()}
-        for course in requested_courses(config) if titles else ():
-            if course.name == JOINT:
-                (union,) = course.ordering
+        for sequence in spec.sequences if titles else ():
+            if sequence.name == JOINT:
+                (union,) = sequence.ordering
                 self._titles[union] = "+".join(self._titles.get(k, k) for k in union.split("+"))
         # Without the spaces, two orderings of names with hyphens could read alike.
         self._joint = " - " if any("-" in title for title in titles.values()) else "-"

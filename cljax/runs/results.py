@@ -1,6 +1,5 @@
 """The tables of a run folder, read without JAX."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -12,10 +11,10 @@ import pandas as pd
 
 from cljax.data.tables import parse_numbers, read_table, refuse_cells
 from cljax.errors import InputError
-from cljax.runs.former import upgrade
+from cljax.runs.spec import RunSpec, read_spec
+from cljax.train.plan import JOINT, SINGLE
 
-FORMAT_VERSION = 1
-CONFIG_FILE, RESULTS_FILE = "config.json", "results.csv"
+RESULTS_FILE = "results.csv"
 FAILURES_FILE, GROUPS_FILE = "failures.csv", "groups.csv"
 DEV_RESULTS_FILE = "dev_results.csv"
 UTTERANCES_FILE, DIAGNOSTICS_FOLDER = "utterances.csv", "diagnostics"
@@ -35,8 +34,6 @@ DETAIL_COLUMNS = {
 
 POOLED = "pooled"
 """In the `task` column: one EER over the test scores of all tasks."""
-SINGLE, JOINT = "single", "joint"
-"""In the `method` column: reference models trained on one task, and on several at once."""
 BASELINES = ("naive", "sequential")
 """In the `method` column: plain fine-tuning, under each paper's name for it."""
 
@@ -44,7 +41,8 @@ BASELINES = ("naive", "sequential")
 _FORMULA = r"(?='*\s*[=+\-@])"
 _TYPES = {
     **dict.fromkeys(("method", "ordering", "prefix", "task", "cause"), "str"),
-    **dict.fromkeys(("by", "group", "speaker", "id"), "str"),
+    **dict.fromkeys(("by", "group", "speaker", "id", "common_group"), "str"),
+    **dict.fromkeys(("Method", "Task", "Other task"), "str"),
     **dict.fromkeys(("seed", "step", "epoch", "label", "spoofs", "utterances"), "int64"),
     "selected": "bool",
 }
@@ -54,12 +52,12 @@ class RunResults(NamedTuple):
     """What a run measured.
 
     Attributes:
-        config: The content of `config.json`, or None for a bare table.
+        spec: The run's, or None for a bare table.
         results: `RESULT_COLUMNS`, with EERs as fractions.
         failures: `FAILURE_COLUMNS`, one row per training that diverged.
     """
 
-    config: dict[str, Any] | None
+    spec: RunSpec | None
     results: pd.DataFrame
     failures: pd.DataFrame
 
@@ -69,32 +67,13 @@ def read_results(path: Path) -> RunResults:
     table = results_file(path)
     if not table.exists():
         raise InputError(f"{table} does not exist. Give a run folder or its {RESULTS_FILE}.")
-    config = read_config(table.parent)
-    return RunResults(config, read_eers(table), _read_failures(table.parent / FAILURES_FILE))
+    spec = read_spec(table.parent)
+    return RunResults(spec, read_eers(table), _read_failures(table.parent / FAILURES_FILE))
 
 
 def results_file(path: Path) -> Path:
     """The results table that a run folder or a bare file stands for."""
     return path / RESULTS_FILE if path.is_dir() else path
-
-
-def read_config(folder: Path) -> dict[str, Any] | None:
-    """A run's `config.json`, or None if the folder has none or has another program's."""
-    path = folder / CONFIG_FILE
-    try:
-        config = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {error}. Restore the file or move it.") from error
-    if not isinstance(config, dict) or "format_version" not in config:
-        return None
-    if config["format_version"] not in range(1, FORMAT_VERSION + 1):
-        raise InputError(
-            f"{path} has format version {config['format_version']!r}, and this cljax reads "
-            f"versions up to {FORMAT_VERSION}. Upgrade cljax."
-        )
-    return upgrade(config)
 
 
 def read_eers(path: Path) -> pd.DataFrame:
@@ -122,29 +101,38 @@ def read_eers(path: Path) -> pd.DataFrame:
 
 
 def read_written(
-    path: Path, required: Sequence[str], also: Callable[[str], bool] = lambda _: False
+    path: Path,
+    required: Sequence[str] = (),
+    also: Callable[[str], bool] = lambda _: False,
+    *,
+    others: str | None = "float64",
+    most_rows: int | None = None,
 ) -> pd.DataFrame:
-    """Reads some columns of a table that `to_csv` wrote, without the checks for hand edits.
+    """Reads a table that `to_csv` wrote. Names such as 01 and NA stay as they are.
 
     Args:
         path: The file.
-        required: Columns that it must have.
+        required: Columns that it must have. Without any, all are read.
         also: Says which other columns to read.
+        others: The type of the columns that a run gives no meaning; None infers it.
+        most_rows: Where to stop.
     """
     remedy = "Run the training command again, which rewrites a run's tables and trains nothing."
+    types: Any = defaultdict(lambda: others, _TYPES) if others else _TYPES
     try:
         table = pd.read_csv(
             path,
-            usecols=lambda name: name in required or also(name),
-            dtype=defaultdict(lambda: "float64", _TYPES),
+            usecols=lambda name: not required or name in required or also(name),
+            dtype=str if others == "str" else types,
             keep_default_na=False,
             na_values=[""],
+            nrows=most_rows,
         )
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {error}. {remedy}") from error
     if missing := [name for name in required if name not in table]:
         raise InputError(f"{path} has no {missing[0]!r} column. {remedy}")
-    return without_guards(table)
+    return _without_guards(table)
 
 
 def no_rows(columns: Sequence[str]) -> pd.DataFrame:
@@ -170,7 +158,7 @@ def to_csv(table: pd.DataFrame) -> str:
     return safe.to_csv(header=header, index=False, lineterminator="\n")
 
 
-def without_guards(table: pd.DataFrame) -> pd.DataFrame:
+def _without_guards(table: pd.DataFrame) -> pd.DataFrame:
     """A table's cells without the apostrophes that `to_csv` added."""
     return _substitute(table, f"^'{_FORMULA}", "")
 
@@ -194,7 +182,7 @@ def _read_failures(path: Path) -> pd.DataFrame:
 
 
 def _read_columns(path: Path, columns: tuple[str, ...]) -> pd.DataFrame:
-    return without_guards(read_table(path, columns)[list(columns)])
+    return _without_guards(read_table(path, columns)[list(columns)])
 
 
 def _counts(path: Path, cells: pd.Series) -> np.ndarray:

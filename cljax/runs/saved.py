@@ -1,32 +1,27 @@
-"""Choosing one of a run's trained models, and rebuilding its settings from `config.json`."""
+"""Finding one of a run's trainings, and rebuilding its detector."""
 
 import dataclasses
-import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cljax.data.audio import Preprocessing
+import jax
+import numpy as np
+
+from cljax.detect.detector import Detector
 from cljax.errors import InputError
-from cljax.runs.config import Config, requested_courses
 from cljax.runs.former import without_retired
 from cljax.runs.grid import best_setting, final_dev_eers
 from cljax.runs.layout import RunPaths
-from cljax.runs.names import TaskNames
-from cljax.runs.results import (
-    CONFIG_FILE,
-    DEV_RESULTS_FILE,
-    grids,
-    read_config,
-    read_eers,
-    read_results,
-)
-from cljax.runs.store import read_outcome
-from cljax.strategies.registry import JOINT, REFERENCES
+from cljax.runs.names import Prefix, TaskNames
+from cljax.runs.results import DEV_RESULTS_FILE, grids, read_eers, read_results
+from cljax.runs.spec import CONFIG_FILE, RunSpec
+from cljax.runs.store import read_outcome, read_state
+from cljax.systems import System
+from cljax.systems.registry import scales_of
 from cljax.train.methods import Method, parse_methods
-from cljax.train.plan import Course, Node
-from cljax.train.training import Training
+from cljax.train.plan import JOINT, REFERENCES, Node, TaskSequence, settings_by_part
 
 LISTED_CHOICES = 8
 
@@ -36,106 +31,122 @@ class Saved:
     """One finished training of a run, with those that led to it.
 
     Attributes:
-        course: Its ordering is the tasks learned so far.
+        sequence: Its ordering is the tasks learned so far.
         outcome: The content of the training's `outcome.json`.
         rivals: How many other models of the run fit what was asked for.
         settings_compared: Among how many settings the dev data chose this one, if it did.
     """
 
     folder: Path
-    config: Config = dataclasses.field(repr=False)
-    course: Course
+    spec: RunSpec = dataclasses.field(repr=False)
+    sequence: TaskSequence
     outcome: dict[str, Any] = dataclasses.field(repr=False)
     rivals: int = 0
     settings_compared: int = 0
 
     def __str__(self) -> str:
-        data = ", trained on simulated data" * bool(self.config.get("simulated"))
+        data = ", trained on simulated data" * self.spec.simulated
         tasks = self.shown(self.node.ordering)
-        return f"{self.course.name} after {tasks}, seed {self.course.seed}{data}"
+        return f"{self.sequence.name} after {tasks}, seed {self.sequence.seed}{data}"
 
     def shown(self, ordering: str) -> str:
         """A task's key, or an ordering of them, in the user's words."""
-        return TaskNames(self.config).shown(ordering)
+        return TaskNames(self.spec).shown(ordering)
 
     @property
     def node(self) -> Node:
-        return self.course.nodes()[-1]
-
-    def settings[Settings](self, name: str, kind: Callable[..., Settings]) -> Settings:
-        """One group of the run's settings, as the dataclass that it was written from."""
-        try:
-            stored = self.config["settings"][name]
-            return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()})
-        except (KeyError, TypeError) as error:
-            raise InputError(
-                f"{self.folder / CONFIG_FILE} does not describe a {name} that this cljax can "
-                f"build ({error}). Restore the file, or use the cljax that wrote it."
-            ) from error
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return self.settings("preprocessing", Preprocessing)
-
-    @property
-    def training(self) -> Training:
-        """The run's schedule, before any changes in the method's name."""
-        return self.settings("training", Training)
+        return self.sequence.nodes()[-1]
 
     @property
     def method_settings(self) -> dict[str, dict[str, Any]]:
         """By part of the method, its settings as trained, whatever the defaults are now."""
-        stored = self.config["method_definitions"][self.course.name]["settings"]
-        parts = re.sub(r"\([^()]*\)", "", self.course.key).split("+")
-        return dict(zip(parts, stored.get("members", [stored]), strict=True))
+        return settings_by_part(self.spec.method_definitions[self.sequence.name])
 
     @cached_property
     def method(self) -> Method:
-        name, benchmark = without_retired(self.course.name), self.config["benchmark"]
-        return parse_methods(name, benchmark, self.training, self.method_settings)[0]
+        name, system = without_retired(self.sequence.name), stored_system(self.folder, self.spec)
+        return parse_methods(name, system.parts, system.schedule, self.method_settings)[0]
+
+    def system(self, backbone: Path | str | None = None, *, recompute: bool = False) -> System:
+        """The run's, with its backbone checked, from where that was unless told otherwise."""
+        system = stored_system(self.folder, self.spec).adjusted(backbone=backbone)
+        compute = dataclasses.replace(system.compute, recompute=recompute)
+        system = dataclasses.replace(system, compute=compute)
+        if system.fingerprint() != self.spec.backbone_fingerprint:
+            raise InputError(
+                f"The backbone of {system} is not the one that {self.folder} was trained on: its "
+                "weight files or its configuration differ. Give `backbone=` the folder of that one."
+            )
+        return system
+
+    def detector(self, backbone: Path | str | None = None) -> Detector:
+        """The model, ready to score."""
+        spec, method = self.spec, self.method
+        origin = {"run": self.folder.resolve().name, "method": self.sequence.name}
+        origin |= {"ordering": self.node.ordering, "seed": self.sequence.seed}  # type: ignore[dict-item]
+        recorded = {k: getattr(spec, k) for k in ("task_titles", "simulated", "data_fingerprint")}
+        return Detector(
+            self.system(backbone),
+            read_state(RunPaths(self.folder), self.node),
+            jax.tree.map(np.float32, method.strategy),
+            self.outcome.get("threshold"),
+            method.schedule.batch_size,
+            spec.about.get("fewest_channels", 1),
+            origin | recorded,
+        )
 
 
-def choose(
-    folder: Path | str,
-    method: str | None = None,
-    ordering: str | None = None,
-    seed: int | None = None,
+def stored_system(folder: Path, spec: RunSpec) -> System:
+    """A run's system as its settings describe it. No weights are read."""
+    try:
+        return scales_of(str(spec.system)).small.restored(spec.settings, spec.about)
+    except (KeyError, TypeError, InputError) as error:
+        known = isinstance(error, InputError)
+        cause = error if known else f"{error!r}. Restore the file, or use the code that wrote it."
+        raise InputError(f"Cannot build the model of {folder / CONFIG_FILE}. {cause}") from error
+
+
+def find(
+    folder: Path, spec: RunSpec, method: str | None, prefix: Prefix | None, seed: int | None
 ) -> Saved:
-    """Finds a trained model. The arguments are those of `Detector.from_run`."""
-    folder = Path(folder).expanduser()
-    config = read_config(folder) if folder.is_dir() else None
-    if config is None:
-        raise InputError(f"{folder} is not a run folder: give the --out of a training command.")
-    courses = sorted(requested_courses(config), key=lambda course: _rank(config, course))
+    """The one lookup of a training. The arguments are those of `Run.find`."""
+    ranks = {name: (name in REFERENCES) * (1 + (name != JOINT)) for name in spec.methods}
+    methods = sorted(spec.methods, key=ranks.__getitem__)
     # Without a method, the first one stands for its whole grid, as does a name without settings.
-    name = _spelled_as_stored(method, config) if method is not None else None
+    name = _spelled_as_stored(method, folder, spec) if method is not None else None
     settings = [
         member
-        for family, members in grids(config["methods"]).items()
+        for family, members in grids(methods).items()
         for member in members
-        if (name == family and name not in members) or (not name and courses[0].name in members)
+        if (name == family and name not in members) or (not name and methods[0] in members)
     ]
     if settings:
         name = _chosen_on_dev(folder, settings)
+    # Methods as they were asked for, then the joint and single-task models, most tasks first.
+    sequences = sorted(
+        spec.sequences, key=lambda s: (methods.index(s.name), -s.ordering[-1].count("+"))
+    )
     if name is not None:
-        courses = _keep(folder, courses, "method", name, lambda course: course.name)
-    if ordering is not None:
-        keys = [key.strip() for key in TaskNames(config).keys(ordering)]
+        sequences = _keep(folder, sequences, "method", name, lambda sequence: sequence.name)
+    if prefix is not None:
+        keys = [key.strip() for key in TaskNames(spec).keys(prefix)]
         wanted, depth = "-".join(keys), len(keys)
-        if any(len(course.ordering) >= depth for course in courses):
-            courses = list(dict.fromkeys(c._replace(ordering=c.ordering[:depth]) for c in courses))
-        courses = _keep(folder, courses, "ordering", wanted, lambda c: "-".join(c.ordering))
+        if any(len(sequence.ordering) >= depth for sequence in sequences):
+            sequences = list(
+                dict.fromkeys(c._replace(ordering=c.ordering[:depth]) for c in sequences)
+            )
+        sequences = _keep(folder, sequences, "ordering", wanted, lambda c: "-".join(c.ordering))
     if seed is not None:
-        courses = _keep(folder, courses, "seed", str(seed), lambda course: str(course.seed))
+        sequences = _keep(folder, sequences, "seed", str(seed), lambda sequence: str(sequence.seed))
 
     paths, cause = RunPaths(folder), "Run its training command again, to finish it."
-    finished = [course for course in courses if paths.result(course.nodes()[-1]).is_dir()]
-    for course in finished:
-        outcome = read_outcome(paths, course.nodes()[-1]) or {}
+    finished = [sequence for sequence in sequences if paths.result(sequence.nodes()[-1]).is_dir()]
+    for sequence in finished:
+        outcome = read_outcome(paths, sequence.nodes()[-1]) or {}
         if "failure" not in outcome:
-            return Saved(folder, config, course, outcome, len(finished) - 1, len(settings))
+            return Saved(folder, spec, sequence, outcome, len(finished) - 1, len(settings))
         cause = f"It diverged: {outcome['failure']}. Choose another."
-    first = (finished or courses)[0]
+    first = (finished or sequences)[0]
     raise InputError(
         f"{folder} has no trained {first.name} after {'-'.join(first.ordering)}, seed "
         f"{first.seed}. {cause}"
@@ -154,23 +165,22 @@ def _chosen_on_dev(folder: Path, settings: list[str]) -> str:
     )
 
 
-def _rank(config: Config, course: Course) -> tuple[int, ...]:
-    """Methods as they were asked for, then the joint and single-task models, most tasks first."""
-    reference = (course.name in REFERENCES) * (1 + (course.name != JOINT))
-    return reference, config["methods"].index(course.name), -len(course.nodes()[-1].tasks)
-
-
-def _spelled_as_stored(text: str, config: Config) -> str:
-    if text in config["methods"]:
+def _spelled_as_stored(text: str, folder: Path, spec: RunSpec) -> str:
+    if text in spec.methods:
         return text
-    return ",".join(m.name for m in parse_methods(text, config["benchmark"], Training(), {}))
+    system = stored_system(folder, spec)
+    return ",".join(m.name for m in parse_methods(text, system.parts, system.schedule, {}))
 
 
 def _keep(
-    folder: Path, courses: Iterable[Course], what: str, wanted: str, of: Callable[[Course], str]
-) -> list[Course]:
-    if kept := [course for course in courses if of(course) == wanted]:
+    folder: Path,
+    sequences: Iterable[TaskSequence],
+    what: str,
+    wanted: str,
+    of: Callable[[TaskSequence], str],
+) -> list[TaskSequence]:
+    if kept := [sequence for sequence in sequences if of(sequence) == wanted]:
         return kept
-    found = list(dict.fromkeys(map(of, courses)))
+    found = list(dict.fromkeys(map(of, sequences)))
     listed = ", ".join(found[:LISTED_CHOICES] + ["..."] * (len(found) > LISTED_CHOICES))
     raise InputError(f"{folder} has no model with the {what} {wanted}. Choose from {listed}.")

@@ -75,7 +75,7 @@ def check_ids(recordings: pd.DataFrame, format: Format) -> None:
         "has a space, or would be a formula": ids[ids.str.contains(r"""\s|^[=+\-@"]|^$""")],
     }
     raise_problems(
-        f"These ids cannot go in the {format} format. Rename them, or use --format csv.",
+        f"These ids cannot go in the {format} format. Rename them, or use `format=csv`.",
         [f"{name!r} {fault}" for fault, names in faults.items() for name in names],
     )
 

@@ -13,7 +13,7 @@ from cljax.data.audio import Window
 from cljax.data.cache import map_in_threads
 from cljax.data.decoding import AudioError, read_blocks
 from cljax.data.speech import MIN_SAMPLES
-from cljax.runs.detector import Detector
+from cljax.detect.detector import Detector
 
 Combine = Literal["mean", "lowest", "first"]
 # Files of more windows than this are streamed in turn; many at once would fill the memory.

@@ -143,9 +143,10 @@ class RunStore:
     def _operating_point(self, dev: Scored, earlier: list[Node]) -> dict[str, Any]:
         """The task's dev summary, and the threshold of all tasks so far."""
         own = summarise(bonafide_score(dev.logits), dev.labels)
-        summaries = [(read_outcome(self._paths, n) or {}).get("dev_summary") for n in earlier]
-        known = [summary for summary in summaries if summary]
-        whole = {"threshold": threshold([*known, own])} if len(known) == len(earlier) else {}
+        outcomes = [read_outcome(self._paths, node) or {} for node in earlier]
+        # A published detector without recordings has neither dev scores nor epochs.
+        known = [x.get("dev_summary") for x in outcomes if "dev_summary" in x or x.get("history")]
+        whole = {"threshold": threshold([*filter(None, known), own])} if all(known) else {}
         return {"dev_summary": own} | whole
 
     def save_failure(self, node: Node, history: History, cause: str) -> None:

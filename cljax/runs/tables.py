@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from cljax.runs.config import Config, requested_courses
 from cljax.runs.layout import HISTORY_FILE, RunPaths
 from cljax.runs.results import (
     BREAKDOWN_FILE,
@@ -22,6 +21,7 @@ from cljax.runs.results import (
     ROUTING_ACCURACY_FILE,
     to_csv,
 )
+from cljax.runs.spec import RunSpec
 from cljax.runs.store import read_outcome, write_text
 
 HISTORY_COLUMNS = ("method", "prefix", "seed", "epoch", "dev_eer", "selected")
@@ -29,22 +29,22 @@ ROUTING_FILE = "routing.csv"
 ROUTING_COLUMNS = ("method", "prefix", "seed", "task", "label", "expert", "weight")
 
 
-def write_tables(folder: Path, config: Config) -> None:
+def write_tables(folder: Path, spec: RunSpec) -> None:
     """Writes the results, the history and the failures of all that has finished."""
     outcome_of = functools.cache(functools.partial(read_outcome, RunPaths(folder)))
     eers: dict[str, list[Any]] = {"eers": [], "group_eers": [], "dev_eers": []}
     details: dict[str, list[Any]] = {name: [] for name in DETAIL_COLUMNS}
     outcomes = {}
-    for course in requested_courses(config):
-        experts = course.borrowed()
-        for step, node in enumerate(course.nodes()):
+    for sequence in spec.sequences:
+        experts = sequence.borrowed()
+        for step, node in enumerate(sequence.nodes()):
             if (outcome := outcome_of(node)) is None:
                 break
-            outcomes[course.name, node.ordering, node.seed] = outcome
-            where = course.name, "-".join(course.ordering), course.seed, step
+            outcomes[sequence.name, node.ordering, node.seed] = outcome
+            where = sequence.name, "-".join(sequence.ordering), sequence.seed, step
             for kind, rows in eers.items():
                 rows += [(*where, *task_and_eer) for task_and_eer in outcome.get(kind, {}).items()]
-            is_last, task = node.prefix == course.ordering, node.prefix[-1]
+            is_last, task = node.prefix == sequence.ordering, node.prefix[-1]
             expert = (outcome_of(experts[step]) or {}) if experts else {}
             measured = {
                 DECISIONS_FILE: outcome.get("decisions", ()),

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from cljax.strategies.base import Strategy, settings
+from cljax.strategies.base import BEAMFORMER, Strategy, settings
 
 _NORMS = r"(.*/)?norm\d*/.*"
 _PATHS = {
@@ -25,7 +25,7 @@ class Adapt(Strategy):
     part: Literal["norms", "beamformer", "output", "all_three"] = "all_three"
 
     paper = "cljax"
-    benchmarks = ("remasc",)
+    needs = (BEAMFORMER,)
     starts_plain = True
 
     def trains(self, path: str, task_index: int) -> bool:

@@ -1,6 +1,5 @@
 """Ridge regression on fixed features, which cannot forget."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -115,6 +114,3 @@ class Analytic(Strategy):
             "factors": factors.astype(np.float32),
             "phases": rng.uniform(0, 2 * np.pi, self.units).astype(np.float32),
         }
-
-    def memory_bytes(self, sizes: Sequence[int], tasks: int) -> int:
-        return 4 * self.units**2

@@ -14,6 +14,7 @@ from cljax.optim.paths import Tree
 
 Entries = dict[str, Any]
 """Trees of arrays, by name. Methods that are combined share one, so names should be distinctive."""
+BEAMFORMER, BACKBONE = "a beamformer", "a frozen backbone"
 
 
 @dataclass_transform(frozen_default=True)
@@ -162,7 +163,8 @@ class Strategy:
     paper: ClassVar[str] = "none"
     carries: ClassVar[str] = "nothing"
     """The state kept between tasks besides the weights, in words."""
-    benchmarks: ClassVar[tuple[str, ...]] = ("remasc", "rami")
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The parts that a model must have: `BEAMFORMER` or `BACKBONE`."""
     role: ClassVar[str | None] = None
     """What it takes charge of. Two methods with one role cannot be combined."""
     inputs: ClassVar[tuple[str, ...]] = ()
@@ -240,11 +242,3 @@ class Strategy:
     def note(self, state: State, task: Task) -> Entries:
         """What later tasks need to know of this one. It is stored once, and only if needed."""
         return {}
-
-    def note_bytes(self, sizes: Sequence[int], batches: int) -> int:
-        """A bound on a note's size, from the parameters' sizes and the task's, for dry runs."""
-        return 4 * sum(sizes) if self.takes_notes else 0
-
-    def memory_bytes(self, sizes: Sequence[int], tasks: int) -> int:
-        """About what a closed-form method holds after so many tasks, for dry runs."""
-        return 0

@@ -91,9 +91,6 @@ class Combined(Strategy):
     def note(self, state: State, task: Task) -> Entries:
         return self._merged(lambda member: member.note(state, task))
 
-    def note_bytes(self, sizes: Sequence[int], batches: int) -> int:
-        return sum(member.note_bytes(sizes, batches) for member in self.members)
-
 
 def combine(members: Sequence[Strategy]) -> Strategy:
     """One strategy that applies them all."""

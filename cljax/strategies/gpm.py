@@ -15,8 +15,6 @@ from cljax.strategies.gradients import gradient
 
 Directions = Iterator[tuple[str, np.ndarray]]
 SMALLEST_CAPACITY = 64
-# A kernel's basis has at most inputs² entries, and few kernels have 16 inputs for each output.
-INPUT_BASIS_PER_ENTRY = 16
 
 
 def _batch_gradient(probe: Probe, batch: Batch) -> Tree:
@@ -103,7 +101,3 @@ class GPM(Strategy):
         for path in task.shared(state):
             if params[path].ndim == 1 and path not in bases:
                 yield path, np.ones((1, 1))
-
-    def note_bytes(self, sizes: Sequence[int], batches: int) -> int:
-        rows = INPUT_BASIS_PER_ENTRY if self.bases == "inputs" else batches
-        return sum(4 * size * min(size, rows) for size in sizes)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from cljax.models.output import Output
 from cljax.models.prompts import cosine
-from cljax.strategies.base import Batch, Entries, State, Step, Strategy, Task, settings
+from cljax.strategies.base import BACKBONE, Batch, Entries, State, Step, Strategy, Task, settings
 from cljax.strategies.checks import check_setting
 
 READ_AT_ONCE = 64
@@ -23,7 +23,7 @@ KeyClasses = Literal["fakes", "both"]
 class Prompted(Strategy):
     """A method whose parameters are in `params["prompts"]`, and go into the backbone."""
 
-    benchmarks = ("rami",)
+    needs = (BACKBONE,)
     role = "a backbone's prompts"
     inputs: ClassVar[tuple[str, ...]] = ("embedded",)
 

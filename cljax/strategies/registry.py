@@ -42,15 +42,15 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "adapt": Adapt,
     "analytic": Analytic,
 }
-REFERENCES = SINGLE, JOINT = "single", "joint"
+_REFERENCES = "single", "joint"
 
 
 def register(name: str, strategy: type[Strategy]) -> None:
-    """Makes a strategy available to `--method`, and to loading runs that used it."""
+    """Makes a strategy available to every command, and to loading runs that used it."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise ValueError(f"A method's name is lower-case letters, digits and _, not {name!r}.")
     taken_by = STRATEGIES.get(name, strategy)
     # A notebook cell that is run again defines the same class anew.
-    if name in REFERENCES or repr(taken_by) != repr(strategy):
+    if name in _REFERENCES or repr(taken_by) != repr(strategy):
         raise ValueError(f"The name {name!r} is taken. Choose another.")
     STRATEGIES[name] = strategy

@@ -1,6 +1,5 @@
 """A frozen expert for each task, chosen for each recording by the sound of its room."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from cljax.models.acoustics import STATISTICS
 from cljax.models.compute import map_rows
 from cljax.models.output import Output, bonafide_score
 from cljax.optim.paths import Tree
 from cljax.strategies.base import (
+    BEAMFORMER,
     Batch,
     Forward,
     Probe,
@@ -55,8 +54,8 @@ class Routed(Strategy):
 
     paper = "cljax"
     carries = "an expert, and a mean and covariance, a task"
-    benchmarks = ("remasc",)
-    role = "a beamformer"
+    needs = (BEAMFORMER,)
+    role = BEAMFORMER
     recorded = ("routing",)
     closed_form = True
 
@@ -108,6 +107,3 @@ class Routed(Strategy):
             "router": fit_router(rooms, self.own_share, self.shrinkage),
         }
         return state._replace(memory=memory | grown)
-
-    def memory_bytes(self, sizes: Sequence[int], tasks: int) -> int:
-        return 4 * tasks * (sum(sizes) + 2 * STATISTICS**2)

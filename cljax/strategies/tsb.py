@@ -8,7 +8,16 @@ import numpy as np
 
 from cljax.models.output import Output
 from cljax.optim.paths import Tree
-from cljax.strategies.base import Entries, Forward, State, Step, Strategy, Task, settings
+from cljax.strategies.base import (
+    BEAMFORMER,
+    Entries,
+    Forward,
+    State,
+    Step,
+    Strategy,
+    Task,
+    settings,
+)
 
 
 def _beamformer(state: State) -> Entries:
@@ -31,8 +40,8 @@ class TSB(Strategy):
 
     paper = "Neri and Casciotti"
     carries = "one beamformer a task"
-    benchmarks = ("remasc",)
-    role = "a beamformer"
+    needs = (BEAMFORMER,)
+    role = BEAMFORMER
     starts_plain = True
 
     def start_task(self, state: State, task: Task) -> State:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cljax.data.corpus import SPOOF
 from cljax.errors import InputError
-from cljax.runs.rami import PAPER, SMALL
+from cljax.presets.rami import PAPER, SMALL
 from cljax.strategies.rfprompt import RFPrompt
 from cljax.studies import published
 from cljax.studies.design import RFPROMPT, Design, Request, Row
@@ -51,7 +51,7 @@ def _method_rows(request: Request, own: dict[str, str]) -> list[Row]:
 
 def _checked(grid: Iterable[int], low: int, high: int, what: str) -> set[int]:
     if wrong := [value for value in grid if not low <= value <= high]:
-        raise InputError(f"--grid has {wrong[0]}. Give {what}, from {low} to {high}.")
+        raise InputError(f"`grid=` has {wrong[0]}. Give {what}, from {low} to {high}.")
     return set(grid)
 
 
@@ -110,7 +110,7 @@ def variants(request: Request) -> Design:
 
 
 def depth(request: Request) -> Design:
-    layers, rows = request.benchmark.config.layers, []
+    layers, rows = request.system.config.layers, []
     quarters = [-(-layers * quarter // 4) for quarter in range(5)]
     grid = _checked(request.grid or quarters, 0, layers, "numbers of layers")
     losses = {
@@ -118,9 +118,7 @@ def depth(request: Request) -> Design:
         "Orthogonality": ("orth_layers", published.NO_ORTHOGONALITY),
     }
     for group, (setting, without) in losses.items():
-        usual = min(
-            request.benchmark.method_defaults.get(RFPROMPT, {}).get(setting, layers), layers
-        )
+        usual = min(request.setup.method_defaults.get(RFPROMPT, {}).get(setting, layers), layers)
         for count in sorted(grid | {usual}):
             # The two ends go by the names under which other studies train them.
             name = {0: without, usual: RFPROMPT}.get(count, f"rfprompt({setting}={count})")
@@ -132,7 +130,7 @@ def depth(request: Request) -> Design:
 
 def tokens(request: Request) -> Design:
     # Beyond this, the experts of all tasks could not be orthogonal.
-    most = request.benchmark.config.width // len(request.benchmark.corpus.tasks)
+    most = request.system.config.width // len(request.setup.corpus.tasks)
     grid = _checked(request.grid or [n for n in TOKEN_COUNTS if n <= most], 1, most, "token counts")
     rows = []
     for group, setting in {"Real": "real_tokens", "Fake": "fake_tokens"}.items():
@@ -146,7 +144,7 @@ def tokens(request: Request) -> Design:
 
 
 def budgets(request: Request) -> Design:
-    table = request.benchmark.corpus.table
+    table = request.setup.corpus.table
     counts = table[(table["split"] == "train") & (table["label"] == SPOOF)].groupby("task").size()
     scale = 1 if counts.min() > max(published.BUDGETS) else counts.min() / published.TASK_FAKES
     usual = [max(1, round(budget * scale)) for budget in published.BUDGETS]
@@ -172,10 +170,10 @@ def budgets(request: Request) -> Design:
 
 
 def backbones(request: Request) -> Design:
-    usual = published.BACKBONES if request.benchmark.scale.sizes == PAPER.sizes else SMALL_BACKBONES
+    usual = published.BACKBONES if request.system.model == PAPER.model else SMALL_BACKBONES
     named = {PurePath(name).name: name for name in request.backbones or usual}
     if len(named) < len(set(request.backbones)):
-        raise InputError("Two of --backbones end in the same name. Rename one's folder.")
+        raise InputError("Two of `backbones=` end in the same name. Rename one's folder.")
     rows = [
         Row(label, name, request.conditions._replace(backbone=backbone), group, name == RFPROMPT)
         for group, backbone in named.items()

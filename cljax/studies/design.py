@@ -6,8 +6,8 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from cljax.errors import InputError
-from cljax.runs.experiment import Experiment, methods_on
-from cljax.runs.rami import Rami
+from cljax.sweeps.experiment import Experiment, Setup
+from cljax.systems import OnFrames
 
 RFPROMPT = "rfprompt"
 
@@ -75,19 +75,24 @@ class Request:
     """What a user asks of a study.
 
     Attributes:
-        benchmark: Under `conditions`, from which a study varies one thing.
+        setup: Under `conditions`, from which a study varies one thing.
         added: A list of methods to set beside the study's own.
         left_out: A list of the study's methods not to train.
         grid: Values in place of the study's own.
         backbones: In place of the study's own.
     """
 
-    benchmark: Rami
+    setup: Setup
     conditions: Conditions
     added: str = ""
     left_out: str = ""
     grid: tuple[int, ...] = ()
     backbones: tuple[str, ...] = ()
+
+    @property
+    def system(self) -> OnFrames:
+        assert isinstance(self.setup.system, OnFrames)
+        return self.setup.system
 
     def methods(self, own: dict[str, str], reference: str = RFPROMPT) -> dict[str, str]:
         """The label of each method to compare, given the study's own."""
@@ -103,7 +108,7 @@ class Request:
         return {name: label for name, label in own.items() if name not in left_out} | added
 
     def _names(self, text: str) -> list[str]:
-        return [method.name for method in methods_on(self.benchmark, text)] if text else []
+        return [method.name for method in self.setup.methods(text)] if text else []
 
 
 Experiments = dict[Conditions, Experiment]

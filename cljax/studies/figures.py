@@ -6,7 +6,7 @@ from matplotlib.ticker import NullLocator
 
 from cljax.metrics.significance import interval_half_width
 from cljax.report.drawing import add_legend, look, new_figure
-from cljax.report.tables import RAMI_HEADINGS, titled
+from cljax.report.tables import POOLED_HEADINGS, titled
 from cljax.studies.design import Row
 from cljax.studies.findings import Findings
 from cljax.studies.overlap import Banks, principal_plane
@@ -22,7 +22,7 @@ def curves(findings: Findings) -> Figure:
     for row in design.rows:
         name = f"{row.group} {design.headings[0].lower()}" if design.is_grid else row.label
         lines.setdefault(name, []).append(row)
-    title = titled(findings.first.study, f"{design.title}, with 95% t intervals over seeds")
+    title = titled(findings.first.merged, f"{design.title}, with 95% t intervals over seeds")
     figure, panels = new_figure(title, len(design.metrics), (2.1, 1.9), share=False)
     positions = sorted({row.position for row in design.rows})
     logarithmic = 0 < _WIDE_RANGE * positions[0] < positions[-1]
@@ -41,7 +41,7 @@ def curves(findings: Findings) -> Figure:
                 **look(number),
             )
         panel.set(xscale="log" if logarithmic else "linear", xlabel=design.axis)
-        panel.set(ylabel=f"{RAMI_HEADINGS[metric]}, %", ylim=np.clip(panel.get_ylim(), 0, 100))
+        panel.set(ylabel=f"{POOLED_HEADINGS[metric]}, %", ylim=np.clip(panel.get_ylim(), 0, 100))
         panel.set_xticks(positions, map(str, positions))
         panel.xaxis.set_minor_locator(NullLocator())
         panel.grid(axis="y", color="0.9")
@@ -53,7 +53,7 @@ def principal_planes(findings: Findings, banks: Banks) -> Figure:
     """The tokens of the first sequence's experts and residuals. Seeds share no axes."""
     (ordering, seed), kinds = next(iter(banks.items()))
     title = f"PCA of all layers' tokens, scaled to length 1; ordering {ordering}, seed {seed}"
-    figure, panels = new_figure(titled(findings.first.study, title), 2, (2.4, 2.4), share=False)
+    figure, panels = new_figure(titled(findings.first.merged, title), 2, (2.4, 2.4), share=False)
     for panel, (kind, bank) in zip(panels, kinds.items(), strict=True):
         points, shares = principal_plane(bank)
         for number, own in enumerate(points):

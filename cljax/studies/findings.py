@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from cljax.metrics import significance
+from cljax.report.merged import Merged, merge_runs
 from cljax.report.sequences import collect_sequences
-from cljax.report.study import Study, load_study
 from cljax.report.tables import position_names
-from cljax.runs.experiment import Experiment, plan
-from cljax.runs.results import JOINT
 from cljax.studies import published
 from cljax.studies.design import Conditions, Design, Experiments, Row
+from cljax.sweeps.experiment import Experiment, plan
+from cljax.train.plan import JOINT
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Measured:
     """What one run folder holds of a study.
 
     Attributes:
-        study: Only the study's methods, orderings and seeds. The folder may hold more.
+        merged: Only the study's methods, orderings and seeds. The folder may hold more.
         by_seed: Indexed by method and seed, with a column for each metric. Orderings of one seed
             share models, so they are averaged; a seed that lacks one is left out.
         retention: The same, with a column for each step and each place in the ordering.
@@ -32,7 +32,7 @@ class Measured:
     """
 
     folder: Path
-    study: Study
+    merged: Merged
     orderings: list[str]
     by_seed: pd.DataFrame
     retention: pd.DataFrame
@@ -135,17 +135,17 @@ def read_findings(design: Design, experiments: Experiments, runs_folder: Path) -
 
 
 def _measure(folder: Path, conditions: Conditions, experiment: Experiment) -> Measured:
-    asked, whole = plan(experiment).request, load_study([folder])
+    asked, whole = plan(experiment).spec, merge_runs([folder])
 
     def wanted(table: pd.DataFrame) -> pd.DataFrame:
-        kept = table["method"].isin(asked["methods"]) & (table["seed"] < experiment.seeds)
+        kept = table["method"].isin(asked.methods) & (table["seed"] < experiment.seeds)
         if "ordering" in table:
-            kept &= table["ordering"].isin(asked["orderings"]) | (table["method"] == JOINT)
+            kept &= table["ordering"].isin(asked.orderings) | (table["method"] == JOINT)
         return table[kept]
 
     parts: Any = ("results", "groups", "dev_results", "failures")
-    study = dataclasses.replace(whole, **{part: wanted(getattr(whole, part)) for part in parts})
-    sequences = collect_sequences(study)
+    merged = dataclasses.replace(whole, **{part: wanted(getattr(whole, part)) for part in parts})
+    sequences = collect_sequences(merged)
     final = np.take_along_axis(sequences.eers[:, -1], np.argsort(sequences.positions), axis=1)
     columns = {task: f"task_{task}" for task in sequences.tasks}
     metrics = sequences.metrics.assign(**dict(zip(columns.values(), final.T, strict=False)))
@@ -153,15 +153,15 @@ def _measure(folder: Path, conditions: Conditions, experiment: Experiment) -> Me
     joint = sequences.joint_metrics.join(sequences.joint.rename(columns=columns), on="seed")
     by_seed = pd.concat(
         [
-            seeds.mean()[seeds.size() == len(asked["orderings"])],
+            seeds.mean()[seeds.size() == len(asked.orderings)],
             joint.drop(columns="ordering").set_index(["method", "seed"]),
         ]
     )
     departures = published.departures(conditions, experiment)
-    places = position_names(study, sequences)
+    places = position_names(merged, sequences)
     cells = pd.MultiIndex.from_product([range(len(places))] * 2, names=["step", "place"])
     owners = pd.MultiIndex.from_frame(sequences.metrics[["method", "seed"]])
     matrices = pd.DataFrame(sequences.eers.reshape(len(owners), len(cells)), owners, cells)
     retention = matrices[owners.isin(by_seed.index)].groupby(["method", "seed"]).mean()
     by_seed = by_seed.astype(float)
-    return Measured(folder, study, asked["orderings"], by_seed, retention, places, departures)
+    return Measured(folder, merged, asked.orderings, by_seed, retention, places, departures)

@@ -18,7 +18,7 @@ from cljax.studies.findings import Findings
 
 def write_study(name: str, findings: Findings, folder: Path) -> Pages:
     """Writes HTML, Markdown, LaTeX, CSV and any figure, in place of the study's earlier ones."""
-    design, study = findings.design, findings.first.study
+    design, merged = findings.design, findings.first.merged
     drawings: dict[str, Callable[[], Figure]] = {}
     if name == "overlap":
         banks = overlap.read_banks(findings)
@@ -43,11 +43,11 @@ def write_study(name: str, findings: Findings, folder: Path) -> Pages:
     shown[0] = dataclasses.replace(
         shown[0], note=f"{_conditions(findings)} {shown[0].note}".strip()
     )
-    shown = [dataclasses.replace(t, title=titled(study, t.title)) for t in shown if t.rows]
+    shown = [dataclasses.replace(t, title=titled(merged, t.title)) for t in shown if t.rows]
     section = Section("Results", [table.name for table in shown], dict.fromkeys(drawings, ""))
-    simulated = bool(study.config.get("simulated"))
-    pages = Pages(titled(study, design.title), shown, _warnings(findings), [section], simulated)
-    data = {stem: frame.assign(caveat=study.caveat) for stem, frame in data.items()}
+    simulated = merged.spec.simulated
+    pages = Pages(titled(merged, design.title), shown, _warnings(findings), [section], simulated)
+    data = {stem: frame.assign(caveat=merged.caveat) for stem, frame in data.items()}
     write_pages(folder, pages, data, render(drawings))
     return pages
 
@@ -63,16 +63,16 @@ def _conditions(findings: Findings) -> str:
         for run in findings.runs
     ]
     shared = [values[0] for values in zip(*described, strict=True) if len(set(values)) == 1]
-    return f"{findings.first.study.config['recipe'].capitalize()} recipe; {', '.join(shared)}."
+    return f"{findings.first.merged.spec.recipe.capitalize()} recipe; {', '.join(shared)}."
 
 
 def _warnings(findings: Findings) -> list[str]:
     runs = findings.runs.values()
     warnings = [
-        f"Failed trainings: {len(run.study.failures)}; see {run.folder / FAILURES_FILE}. Their "
+        f"Failed trainings: {len(run.merged.failures)}; see {run.folder / FAILURES_FILE}. Their "
         "seeds are left out, which can flatter their rows."
         for run in runs
-        if len(run.study.failures)
+        if len(run.merged.failures)
     ]
     if departures := dict.fromkeys(text for run in runs for text in run.departures):
         which = "any row" if all(run.departures for run in runs) else "some rows"

@@ -11,7 +11,7 @@ from cljax.metrics.significance import interval_half_width
 from cljax.models.prompts import row_space
 from cljax.report.formats import Table
 from cljax.report.tables import ordinal
-from cljax.runs.load import load_run
+from cljax.runs.run import load_run
 from cljax.strategies.rfprompt import experts
 from cljax.studies import published
 from cljax.studies.design import RFPROMPT
@@ -54,7 +54,7 @@ def read_banks(findings: Findings) -> Banks:
     if not banks:
         raise InputError(
             f"Every seed of {RFPROMPT} in {measured.folder} diverged, so there are no experts to "
-            "compare. Try a lower --learning-rate, with another --out."
+            "compare. Try a lower `learning_rate=`, with another `out=`."
         )
     return banks
 

@@ -6,9 +6,10 @@ They are quotations, in percent and of one seed. Nothing that cljax measures is 
 from typing import NamedTuple
 
 from cljax.data.rami.manifests import PROTOCOL_FOLDERS
-from cljax.runs.experiment import Experiment
-from cljax.runs.rami import PAPER, Rami
+from cljax.presets.rami import PAPER
 from cljax.studies.design import RFPROMPT, Conditions
+from cljax.sweeps.experiment import Experiment
+from cljax.systems import OnFrames
 from cljax.train.plan import parse_orderings
 from cljax.weights.backbones import load_config
 
@@ -78,28 +79,28 @@ OVERLAP_RANGES = {"experts": "0.817 to 0.951", "residuals": "0.010 to 0.030"}
 
 def departures(conditions: Conditions, experiment: Experiment) -> list[str]:
     """How a run differs from the paper's. Only one without any is compared with it."""
-    benchmark = experiment.benchmark
-    assert isinstance(benchmark, Rami)
-    if benchmark.corpus.simulated:
+    corpus, system, spec = experiment.setup.corpus, experiment.setup.system, experiment.setup.spec
+    assert isinstance(system, OnFrames)
+    if corpus.simulated:
         return ["the data is simulated"]
-    table, scale, tasks = benchmark.corpus.table, benchmark.scale, benchmark.corpus.tasks
+    table, tasks = corpus.table, corpus.tasks
     uses = (
         table.assign(repeats=table.get("repeats", 1)).groupby(["split", "label"])["repeats"].sum()
     )
     pool = {(split, label): n for split, n in UTTERANCES_PER_CLASS.items() for label in (0, 1)}
     folder = PROTOCOL_FOLDERS[conditions.protocol]
-    is_cut = scale.layers is not None and scale.layers != load_config(scale.backbone).layers
+    is_cut = system.layers is not None and system.layers != load_config(system.backbone).layers
     found = {
-        "cljax drew the pool": benchmark.data["pool"] != "given",
+        "cljax drew the pool": spec.pool != "given",
         "the pool has other sizes": uses.to_dict() != pool,
-        f"the protocol's folder is not {folder}": benchmark.data["protocol"] != folder,
-        "the recipe is not `published`": benchmark.recipe != "published",
-        "the head or the clips are smaller": (scale.sizes, scale.samples)
-        != (PAPER.sizes, PAPER.samples),
-        "the backbone is not one of the paper's, by its hub name": scale.backbone not in BACKBONES,
+        f"the protocol's folder is not {folder}": spec.about["protocol"] != folder,
+        "the recipe is not `published`": spec.recipe != "published",
+        "the head or the clips are smaller": (system.model, system.preprocessing)
+        != (PAPER.model, PAPER.preprocessing),
+        "the backbone is not one of the paper's, by its hub name": system.backbone not in BACKBONES,
         "the backbone is cut short": is_cut,
-        "the schedule differs": scale.training != PAPER.training,
-        "the precision is not float32": benchmark.compute.precision != "float32",
+        "the schedule differs": system.schedule != PAPER.schedule,
+        "the precision is not float32": system.compute.precision != "float32",
         "the tasks come in another order": parse_orderings(experiment.orderings, tasks) != [tasks],
     }
     return [departure for departure, applies in found.items() if applies]

@@ -7,7 +7,7 @@ import pandas as pd
 from cljax.metrics.significance import interval_half_width
 from cljax.report.choice import RULE, compare_on_dev
 from cljax.report.formats import Table
-from cljax.report.tables import RAMI_HEADINGS, ordinal, p_values, percent
+from cljax.report.tables import POOLED_HEADINGS, ordinal, p_values, percent
 from cljax.studies import published
 from cljax.studies.design import Row
 from cljax.studies.findings import Findings
@@ -17,13 +17,13 @@ INTERVALS = "Means over n seeds, ± 95% t interval."
 
 def task_headings(findings: Findings) -> dict[str, str]:
     """The metric of each task's final EER, with the task's title."""
-    study, tasks = findings.first.study, sorted(findings.first.orderings[0].split("-"))
-    return {f"task_{task}": study.task_title(task).replace("_", " ") for task in tasks}
+    merged, tasks = findings.first.merged, sorted(findings.first.orderings[0].split("-"))
+    return {f"task_{task}": merged.task_title(task).replace("_", " ") for task in tasks}
 
 
 def results(findings: Findings, summary: pd.DataFrame) -> Table:
     design = findings.design
-    headings = {metric: RAMI_HEADINGS[metric] for metric in design.metrics}
+    headings = {metric: POOLED_HEADINGS[metric] for metric in design.metrics}
     forgetting = "AF is average forgetting. " * ("af" in headings)
     note = f"{INTERVALS} {forgetting}Lower is better. {design.note}"
     return _means(findings, summary, headings, "results", f"{design.title}, %", note)
@@ -110,7 +110,7 @@ def differences(findings: Findings, summary: pd.DataFrame) -> Table:
         if not row.is_reference
     ]
     references = " or ".join(dict.fromkeys(row.label for row in design.rows if row.is_reference))
-    header = [*design.headings, *(h for m in design.metrics for h in (RAMI_HEADINGS[m], "p"))]
+    header = [*design.headings, *(h for m in design.metrics for h in (POOLED_HEADINGS[m], "p"))]
     within = f' with the same "{design.headings[0]}"' * (len(design.headings) > 1)
     note = (
         f'Each row less the row "{references}"{within}, paired by seed, ± 95% t interval. p is of '
@@ -125,7 +125,7 @@ def dev_choices(findings: Findings) -> Table:
     design, rows = findings.design, []
     for group in dict.fromkeys(row.group for row in design.rows):
         members = [row for row in design.rows if row.group == group]
-        on_dev = compare_on_dev(findings.first.study, [row.method for row in members])
+        on_dev = compare_on_dev(findings.first.merged, [row.method for row in members])
         rows += [
             [group, row.label, "chosen" * line.chosen, percent(line.dev_eer, line.dev_ci95)]
             for row, line in zip(members, on_dev.itertuples(), strict=True)

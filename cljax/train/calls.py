@@ -85,7 +85,7 @@ class Calls:
         most = min(self._width(ready.lane) for ready in call) if count > 1 else 1
         near = [n for n in compiled if count <= n <= min(count * (1 + PADDING_SHARE), most)]
         compiled.add(width := min(near, default=count))
-        return self._hardware.layout(width, lane.training.batch_size)
+        return self._hardware.layout(width, lane.schedule.batch_size)
 
     def halve(self, call: list[Ready]) -> None:
         """Makes later calls of this shape half as wide as one that ran out of memory."""

@@ -52,7 +52,7 @@ class Hardware:
             return psutil.virtual_memory().total / jax.local_device_count()
         if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
             return limit
-        raise InputError("This device does not report its memory. Give --memory-gb.")
+        raise InputError("This device does not report its memory. Give `memory_gb=`.")
 
     def shelf_bytes(self) -> float:
         """The host's memory for states and notes that siblings share."""

@@ -51,7 +51,7 @@ class Feeds:
 
     def of(self, method: Method, split: str, tasks: tuple[str, ...] | None) -> Feed:
         """A split of some tasks, or of all, in the form that a method reads."""
-        return self.get(split, tasks, method.strategy.inputs, method.training.batch_size)
+        return self.get(split, tasks, method.strategy.inputs, method.schedule.batch_size)
 
 
 class _Shelf:
@@ -91,7 +91,7 @@ class Lineage:
         self._shelf = _Shelf(shelf_bytes)
         self._problem, self._methods, self._feeds, self._store = problem, methods, feeds, store
         self._untrained = functools.cache(
-            lambda seed: problem.network.initialise(seed, problem.source.row(()))
+            lambda seed: problem.start or problem.network.initialise(seed, problem.source.row(()))
         )
 
     def task(self, node: Node) -> LiveTask:
@@ -102,7 +102,7 @@ class Lineage:
             len(node.prefix) - 1,
             node.seed,
             method.strategy,
-            method.training,
+            method.schedule,
             self._problem.network,
             self._feeds.of(method, "train", node.tasks),
             self._untrained(node.seed) if method.base or not method.fitted else NOTHING,
@@ -119,9 +119,10 @@ class Lineage:
         return self.stored_as(node._replace(method=base.key)) if base else None
 
     def fit(self, node: Node) -> Trained:
-        """A closed-form method's node: the borrowed weights, and its memory after this task."""
+        """A node that takes no steps: a published detector, or a closed-form method's memory."""
         borrowed, fitted = self.borrowed(node), self._methods[node.method].fitted
-        assert fitted is not None
+        if fitted is None:
+            return Trained(self._untrained(node.seed), 0, [])
         trained = self._store.load_trained(borrowed) if borrowed else Trained(NOTHING, 0, [])
         state = trained.state
         for parent in ancestry(node)[-1:]:

@@ -6,19 +6,21 @@ import itertools
 import math
 import re
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cljax.errors import InputError
-from cljax.strategies import STRATEGIES, Strategy, combine
-from cljax.strategies.registry import REFERENCES
-from cljax.train.training import Training
+from cljax.strategies import STRATEGIES, Strategy, combine, register
+from cljax.strategies.base import BEAMFORMER
+from cljax.train.plan import REFERENCES, Definition
+from cljax.train.schedule import Schedule
 
 PLAIN = "naive"
 MAX_METHODS = 1000
 _PART = re.compile(r"(\w+)(?:\(([^()]*)\))?")
+_WORD = r"[^A-Z\s(),|]*"
 _BEAMFORMER_PENALTIES = {"orthogonality_weight", "sparsity_weight"}
-_TRACED_TRAINING = {f.name for f in dataclasses.fields(Training) if f.type is float}
+_TRACED_SCHEDULE = {f.name for f in dataclasses.fields(Schedule) if f.type is float}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Method:
     name: str
     key: str
     strategy: Strategy
-    training: Training
+    schedule: Schedule
     first: "Method | None" = None
     own_training: bool = False
     fitted: Strategy | None = None
@@ -47,16 +49,10 @@ class Method:
         """The key of the node that holds its state after so many tasks."""
         return (self.first or self).key if depth == 1 else self.key
 
-    def describe(self) -> dict[str, Any]:
-        """Its settings, as JSON data."""
-        return {
-            "key": self.key,
-            "first_task": self.key_at(1),
-            "base": self.base and self.base.key,
-            "base_first_task": self.base and self.base.key_at(1),
-            "own_training": self.own_training,
-            "settings": dataclasses.asdict(self.strategy),
-        }
+    def describe(self) -> Definition:
+        base, first = (self.base.key, self.base.key_at(1)) if self.base else (None, None)
+        settings = dataclasses.asdict(self.strategy)
+        return Definition(self.key, self.key_at(1), base, first, self.own_training, settings)
 
 
 def by_key(methods: Sequence[Method]) -> dict[str, Method]:
@@ -76,7 +72,7 @@ class _Part(NamedTuple):
 
 def _spell(value: Any) -> str:
     if isinstance(value, float):
-        return repr(value).removesuffix(".0").replace("e+", "e")
+        return repr(float(value)).removesuffix(".0").replace("e+", "e")
     return str(value).lower()
 
 
@@ -86,55 +82,81 @@ def _split(text: str, separator: str) -> list[str]:
 
 
 def parse_methods(
-    text: str, benchmark: str, training: Training, defaults: Mapping[str, Mapping[str, Any]]
+    text: str,
+    parts: Collection[str],
+    schedule: Schedule,
+    defaults: Mapping[str, Mapping[str, Any]],
 ) -> list[Method]:
     """Reads a list such as `naive,tsb+ewc,gpm(share=0.9|0.97)`, where `|` spans a grid.
 
     Args:
         text: The list.
-        benchmark: Methods that cannot run on it are refused.
-        training: The settings that a method's own do not replace.
+        parts: Those of the model. Methods that need others are refused.
+        schedule: The settings that a method's own do not replace.
         defaults: By method, settings that replace the strategy's defaults.
     """
     methods: dict[str, Method] = {}
     for entry in filter(None, _split("".join(text.lower().split()), ",")):
-        grids = [_parse_part(part, benchmark) for part in _split(entry, "+")]
+        grids = [_parse_part(part, parts) for part in _split(entry, "+")]
         _check_combination([grid[0].name for grid in grids])
         _check_count(len(methods) + math.prod(map(len, grids)))
-        for parts in itertools.product(*grids):
-            method = _build(parts, training, defaults)
+        for chosen in itertools.product(*grids):
+            method = _build(chosen, schedule, defaults)
             methods.setdefault(method.name, method)
     if not methods:
-        raise InputError(f"--method names no method. Choose from {', '.join(STRATEGIES)}.")
+        raise InputError(f"`method=` names no method. Choose from {', '.join(STRATEGIES)}.")
     return list(methods.values())
+
+
+def spelled(strategy: Strategy, defaults: Mapping[str, Mapping[str, Any]]) -> str:
+    """The name that `parse_methods` reads as this very strategy. A new class is registered."""
+    if members := getattr(strategy, "members", None):
+        return "+".join(spelled(member, defaults) for member in members)
+    kind = type(strategy)
+    name = next((n for n, known in STRATEGIES.items() if known is kind), kind.__name__.lower())
+    register(name, kind)
+    usual = {field.name: field.default for field in dataclasses.fields(kind)}
+    usual |= defaults.get(name, {})
+    values = {key: getattr(strategy, key) for key in usual}
+    if odd := [k for k, v in values.items() if isinstance(v, str) and not re.fullmatch(_WORD, v)]:
+        raise InputError(f"{name}'s {odd[0]} must be one word in lower case, to go in its name.")
+    return str(_Part(name, {key: value for key, value in values.items() if value != usual[key]}))
+
+
+def needs_of(text: str) -> dict[str, tuple[str, ...]]:
+    """The parts of a model that each method in a list needs. Reading it properly comes later."""
+    names = re.findall(r"\w+", re.sub(r"\([^)]*\)", "", text.lower()))
+    return {name: STRATEGIES[name].needs for name in names if name in STRATEGIES}
 
 
 def _check_count(count: int) -> None:
     if count > MAX_METHODS:
-        raise InputError(f"--method spans over {MAX_METHODS} methods. Use a smaller grid.")
+        raise InputError(f"`method=` spans over {MAX_METHODS} methods. Use a smaller grid.")
 
 
 def _kind(name: str) -> type[Strategy]:
     return Strategy if name in REFERENCES else STRATEGIES[name]
 
 
-def _parse_part(text: str, benchmark: str) -> list[_Part]:
+def _parse_part(text: str, parts: Collection[str]) -> list[_Part]:
     match, known = _PART.fullmatch(text), [*STRATEGIES, *REFERENCES]
     if not match:
         raise InputError(f"Cannot read the method '{text}'. Write it as in ewc(strength=100).")
     name, listed = match.groups("")
     if name not in known:
         guess = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
-        raise InputError(f"There is no method '{name}'.{guess} Choose from {', '.join(known)}.")
-    if benchmark not in _kind(name).benchmarks:
-        needed = _kind(name).role or "parts"
         raise InputError(
-            f"{name} cannot run on {benchmark}: it needs {needed}, which only the model "
-            f"of {' and '.join(_kind(name).benchmarks)} has. `cljax methods` lists what can."
+            f"There is no method '{name}'.{guess} Choose from {', '.join(known)}, or give "
+            "`plugin=` the file that registers it."
+        )
+    if lacking := [part for part in _kind(name).needs if part not in parts]:
+        raise InputError(
+            f"{name} needs {lacking[0]}, which this model does not have. `cljax methods` lists "
+            "what each method needs."
         )
     hints = typing.get_type_hints(_kind(name))
     own = {field.name: hints[field.name] for field in dataclasses.fields(_kind(name))}
-    shared = _TRACED_TRAINING - (set() if benchmark == "remasc" else _BEAMFORMER_PENALTIES)
+    shared = _TRACED_SCHEDULE - (set() if BEAMFORMER in parts else _BEAMFORMER_PENALTIES)
     shared = shared if _kind(name).uses_weights else set()
     types = {} if name in REFERENCES else dict.fromkeys(sorted(shared), float) | own
     grid: dict[str, list[Any]] = {}
@@ -182,7 +204,7 @@ def _check_combination(names: Sequence[str]) -> None:
 
 
 def _build(
-    parts: Sequence[_Part], training: Training, defaults: Mapping[str, Mapping[str, Any]]
+    parts: Sequence[_Part], schedule: Schedule, defaults: Mapping[str, Mapping[str, Any]]
 ) -> Method:
     members: list[_Part] = []
     changes: dict[str, float] = {}
@@ -197,7 +219,7 @@ def _build(
         *others, last = chosen or [_Part(PLAIN, {})]
         key = "+".join(map(str, [*others, _Part(last.name, last.values | changes)]))
         strategy = combine([_kind(n)(**{**defaults.get(n, {}), **own}) for n, own in chosen])
-        return Method(key, key, strategy, dataclasses.replace(training, **changes))  # type: ignore[arg-type]
+        return Method(key, key, strategy, dataclasses.replace(schedule, **changes))  # type: ignore[arg-type]
 
     def with_first(chosen: list[_Part]) -> Method:
         early = [
@@ -217,5 +239,5 @@ def _build(
     else:
         whole = with_first(trained)
     name = "+".join(map(str, parts))
-    own_training = whole.training != training or not whole.strategy.uses_weights
+    own_training = whole.schedule != schedule or not whole.strategy.uses_weights
     return dataclasses.replace(whole, name=name, own_training=own_training)

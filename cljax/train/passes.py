@@ -19,12 +19,16 @@ from cljax.strategies.base import Entries, Measure, Probe, State, Strategy
 from cljax.train.devices import LaneFunction, is_out_of_memory, on_one_device, unstack
 from cljax.train.feed import Feed, Pool, into_batches
 from cljax.train.problem import Network, Rows
+from cljax.train.schedule import Schedule
 from cljax.train.step import Lane, Positions, fill_slots
 from cljax.train.task import shuffled
-from cljax.train.training import Training
 
 # A stacked measurement may be as large as the model, so the device holds few at a time.
 STACKED_BATCHES = 64
+
+
+class Unheard(LookupError):
+    """A strategy asked for the recordings of a task that has none."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,7 +45,7 @@ class LiveTask:
     index: int
     seed: int
     strategy: Strategy
-    training: Training
+    schedule: Schedule
     network: Network
     feed: Feed
     untrained: State
@@ -72,6 +76,7 @@ class LiveTask:
         return np.random.default_rng(np.random.SeedSequence(self._entropy.tolist()).spawn(1)[0])
 
     def read(self, utterances: Rows) -> Tree:
+        self._check_heard()
         return self.feed.split.read(utterances)
 
     def trains(self, path: str) -> bool:
@@ -85,14 +90,14 @@ class LiveTask:
         """The training of this task from a state."""
         paths = [*by_path(state.params), *by_path(state.batch_stats)]
         frozen = frozenset(path for path in paths if not self.trains(path))
-        strategy, training = jax.tree.map(np.float32, (self.strategy, self.training))
+        strategy, schedule = jax.tree.map(np.float32, (self.strategy, self.schedule))
         rest: Any = (
             np.int32(self.index),
             self._entropy,
-            self.training.class_weights(self.labels),
+            self.schedule.class_weights(self.labels),
             frozen,
         )
-        lane = Lane(strategy, training, state, *rest)
+        lane = Lane(strategy, schedule, state, *rest)
         if self.network.stores_16_bits and jax.tree.leaves(lane.directions):
             return lane.with_notes(_in_16_bits(lane.directions))
         return lane
@@ -106,12 +111,18 @@ class LiveTask:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
     def each(self, measure: Measure, state: State) -> Iterator[Tree]:
+        self._check_heard()
         left = len(self.labels)
         for (piece,) in _Pass(measure, whole_batches=False, stack=True).run([(self, state)]):
             yield jax.tree.map(lambda x, left=left: x.reshape(-1, *x.shape[2:])[:left], piece)
             left -= math.prod(jax.tree.leaves(piece)[0].shape[:2])
 
+    def _check_heard(self) -> None:
+        if not len(self.labels):
+            raise Unheard
+
     def _pieces(self, wanted: "_Pass", state: State) -> Sequence[Tree]:
+        self._check_heard()
         ready = self.team[0].claim(self.team[1], wanted, state) if self.team else None
         return ready or [piece for (piece,) in wanted.run([(self, state)])]
 
@@ -137,11 +148,11 @@ class _Pass(NamedTuple):
     def run(self, members: Sequence[Member], width: int = 1) -> Iterator[list[Tree]]:
         """For each stretch of batches, every member's sum or stack."""
         (task, state), layout = members[0], on_one_device(width)
-        lanes, size = [_lane(*member) for member in members], task.training.batch_size
+        lanes, size = [_lane(*member) for member in members], task.schedule.batch_size
         utterances = used = len(task.labels)
         if self.whole_batches and utterances >= size:
             used -= utterances % size
-        orders = [shuffled(x, task.training.epochs, utterances) for x in layout.padded(lanes)]
+        orders = [shuffled(x, task.schedule.epochs, utterances) for x in layout.padded(lanes)]
         batches = np.stack([into_batches(order[:used], size) for order in orders])
         program = layout.program(_over_batches(self.measure, task.shared(state), self.stack))
         stacked = layout.stack(lanes)
@@ -204,11 +215,11 @@ def _over_batches(measure: Measure, shared: tuple[str, ...], stack: bool) -> Lan
         (lane, positions), (network, pool, first, count) = own, common
 
         def penalty(output: Any) -> jax.Array:
-            return jnp.asarray(sum(lane.training.penalties(output).values()))
+            return jnp.asarray(sum(lane.schedule.penalties(output).values()))
 
         @jax.jit
         def one(slot: jax.Array) -> Tree:
-            step = lane.step(jnp.int32(lane.training.epochs), first + slot)
+            step = lane.step(jnp.int32(lane.schedule.epochs), first + slot)
             probe = Probe(
                 partial(lane.strategy.forward, network), lane.start, step, penalty, shared
             )

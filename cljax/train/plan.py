@@ -1,18 +1,50 @@
 """Orderings as a prefix tree of trainings."""
 
+import dataclasses
 import itertools
 import math
 import random
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cljax.errors import InputError
-from cljax.strategies.registry import JOINT, SINGLE
 
 MAX_ORDERINGS = 5040
 MAX_TRAININGS = 1_000_000
 SAMPLED = "random:"
+REFERENCES = SINGLE, JOINT = "single", "joint"
+"""In place of a method: models trained on one task, and on several at once."""
+START = "published"
+"""The first task of a run that starts from a published detector, which has learned it already."""
 Ordering = tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Definition:
+    """What a run stores of a method.
+
+    Attributes:
+        key: The name under which its trainings are stored.
+        first_task: That of its first task, which several methods may share.
+        base: With `base_first_task`, the same for the trainings that it is fitted on, if any.
+        own_training: Whether it trains otherwise than the references, which then do not fit it.
+        outdated: A part of it that an earlier release trained in a way that none does now.
+    """
+
+    key: str
+    first_task: str
+    base: str | None = None
+    base_first_task: str | None = None
+    own_training: bool = False
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    outdated: str | None = None
+
+
+def settings_by_part(definition: Definition) -> dict[str, dict[str, Any]]:
+    """The settings of each method that a stored one combines."""
+    parts = re.sub(r"\([^()]*\)", "", definition.key).split("+")
+    return dict(zip(parts, definition.settings.get("members", [definition.settings]), strict=False))
 
 
 class Node(NamedTuple):
@@ -31,7 +63,7 @@ class Node(NamedTuple):
         return "-".join(self.prefix)
 
 
-class Course(NamedTuple):
+class TaskSequence(NamedTuple):
     """One method on one ordering with one seed.
 
     Attributes:
@@ -68,7 +100,7 @@ def parse_orderings(text: str, tasks: Sequence[str]) -> list[Ordering]:
         if math.factorial(len(tasks)) > MAX_ORDERINGS:
             raise InputError(
                 f"{len(tasks)} tasks have over {MAX_ORDERINGS} orderings. Sample some, as in "
-                f"--orderings {SAMPLED}20, or list those you want."
+                f"`orderings={SAMPLED}20`, or list those you want."
             )
         return list(itertools.permutations(tasks))
     listed = [tuple(entry.split("-")) for entry in text.split(",") if entry] or [tuple(tasks)]
@@ -86,7 +118,7 @@ def _sampled(count: str, tasks: Sequence[str]) -> list[Ordering]:
     """Distinct orderings, always the same, so that a larger count extends a run."""
     most = min(math.factorial(len(tasks)), MAX_ORDERINGS)
     if not (count.isdecimal() and len(count) < 10 and 1 <= int(count) <= most):
-        raise InputError(f"--orderings {SAMPLED}{count} needs a whole number from 1 to {most}.")
+        raise InputError(f"`orderings={SAMPLED}{count}` needs a whole number from 1 to {most}.")
     # Python promises to keep the stream of `random()`, but not that of `shuffle`.
     generator, found = random.Random(0), dict[Ordering, None]()
     while len(found) < int(count):
@@ -100,19 +132,14 @@ def check_same_tasks(orderings: Sequence[Ordering]) -> None:
         if set(other) != set(orderings[0]):
             raise InputError(
                 f"The orderings {'-'.join(orderings[0])} and {'-'.join(other)} hold different "
-                "tasks, so they cannot be averaged. Give each its own --out folder."
+                "tasks, so they cannot be averaged. Give each its own `out=` folder."
             )
 
 
-def courses(
-    name: str,
-    key: str,
-    first_key: str,
-    orderings: Sequence[Ordering],
-    seeds: int,
-    base: tuple[str, str] | None = None,
-) -> Iterator[Course]:
-    """A method's courses. `joint` has all tasks; with several orderings, each prefix's too."""
+def sequences(
+    name: str, method: Definition, orderings: Sequence[Ordering], seeds: int
+) -> Iterator[TaskSequence]:
+    """A method's sequences. `joint` has all tasks; with several orderings, each prefix's too."""
     if name == SINGLE:
         orderings = [(task,) for task in sorted(orderings[0])]
     elif name == JOINT:
@@ -120,8 +147,9 @@ def courses(
         ends = range(2 if len(orderings) > 1 else max(count, 2), count + 1)
         unions = {tuple(sorted(ordering[:end])) for ordering in orderings for end in ends}
         orderings = [("+".join(union),) for union in sorted(unions, key=lambda u: (len(u), u))]
+    base = (method.base, method.base_first_task or method.base) if method.base else None
     for ordering, seed in itertools.product(orderings, range(seeds)):
-        yield Course(name, key, first_key, ordering, seed, base)
+        yield TaskSequence(name, method.key, method.first_task, ordering, seed, base)
 
 
 def check_size(trainings: int) -> None:
@@ -132,11 +160,11 @@ def check_size(trainings: int) -> None:
         )
 
 
-def prefix_tree(all_courses: Iterable[Course]) -> dict[Node, Node | None]:
+def prefix_tree(all_sequences: Iterable[TaskSequence]) -> dict[Node, Node | None]:
     """Each distinct training with the one it continues, shallowest first."""
     parents: dict[Node, Node | None] = {}
-    for course in all_courses:
-        for nodes in (course.borrowed(), course.nodes()):
+    for sequence in all_sequences:
+        for nodes in (sequence.borrowed(), sequence.nodes()):
             parents.update(zip(nodes, [None, *nodes], strict=False))
         check_size(len(parents))
     return dict(sorted(parents.items(), key=lambda item: len(item[0].prefix)))

@@ -17,6 +17,7 @@ from cljax.models.layer_inputs import apply_watching_inputs
 from cljax.models.output import Output
 from cljax.optim.paths import Tree
 from cljax.strategies.base import Entries, State, Step
+from cljax.train.plan import START, Node
 
 Rows = Int[np.ndarray, " row"]
 
@@ -48,7 +49,7 @@ class Network:
         if step is None:
             return apply(train=False), state.batch_stats
         output, updated = apply(train=True, rngs={"dropout": step.key}, mutable=["batch_stats"])
-        return output, updated["batch_stats"]
+        return output, updated.get("batch_stats", {})
 
     def initialise(self, seed: int, row: Tree) -> State:
         """The untrained state of a seed, for inputs whose rows are shaped like `row`."""
@@ -125,12 +126,18 @@ class Problem:
     Attributes:
         table: A corpus's table. A `repeats` column says how often an epoch uses each row.
         selection: The split on which each task's best epoch is chosen.
+        start: A published detector, in place of random weights.
     """
 
     network: Network
     table: pd.DataFrame
     source: Source
     selection: str = "dev"
+    start: State | None = None
+
+    def is_given(self, node: Node) -> bool:
+        """Whether the published detector is this training's result."""
+        return self.start is not None and node.prefix == (START,)
 
     def rows(self, split: str, tasks: Sequence[str] | None = None) -> Rows:
         """The table's rows in a split of some tasks, or of all."""

@@ -17,7 +17,7 @@ from cljax.strategies.base import Batch, Entries, State, Step, Strategy
 from cljax.strategies.gradients import cross_entropy
 from cljax.train.feed import PADDING, Pool
 from cljax.train.problem import Network
-from cljax.train.training import Training
+from cljax.train.schedule import Schedule
 
 Positions = Int[Array, "slot batch"]
 Scalar = Float[Array, ""]
@@ -43,7 +43,7 @@ class Lane:
     """
 
     strategy: Strategy
-    training: Training
+    schedule: Schedule
     start: State
     task_index: Int[Array, ""]
     entropy: UInt32[Array, " 2"]
@@ -99,7 +99,7 @@ class Lane:
         first_epochs = {path: self.strategy.first_epoch(path) for path in self.moving(state).params}
         return optax.chain(
             self.strategy.before_optimiser(state),
-            self.training.optimiser(epoch, first_epochs),
+            self.schedule.optimiser(epoch, first_epochs),
             self.strategy.after_optimiser(state),
         )
 
@@ -138,7 +138,7 @@ def train_step(
     def loss(params: dict[str, Array]) -> tuple[Array, Any]:
         state = lane.state(before._replace(params=params))
         output, batch_stats = model(state, batch.inputs, step)
-        terms = {"cross_entropy": cross_entropy(output, batch)} | lane.training.penalties(output)
+        terms = {"cross_entropy": cross_entropy(output, batch)} | lane.schedule.penalties(output)
         terms |= strategy.losses(model, state, batch, output, step)
         return jnp.asarray(sum(terms.values())), (terms, output, batch_stats)
 
@@ -213,10 +213,10 @@ def score_batches(
 
 
 def keep_best(
-    own: tuple[Training, Moving, Best, Sequence[Scored]], epoch: Any, _: Any
+    own: tuple[Schedule, Moving, Best, Sequence[Scored]], epoch: Any, _: Any
 ) -> tuple[Best, dict[str, Scalar]]:
     """Compares an epoch's held-out scores with the best so far. Also returns its figures."""
-    training, moving, best, scored = own
+    schedule, moving, best, scored = own
     logits = jnp.concatenate([chunk.logits.reshape(-1, 2) for chunk in scored])
     labels = jnp.concatenate([chunk.labels.reshape(-1) for chunk in scored])
     valid = labels != PADDING
@@ -224,7 +224,7 @@ def keep_best(
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
     loss = losses.mean(where=valid)
     better = rate < best.eer
-    if training.break_ties_by_loss:
+    if schedule.break_ties_by_loss:
         better |= (rate == best.eer) & (loss < best.loss)
-    figures = {"dev_eer": rate, "dev_loss": loss, "learning_rate": training.rate(epoch)}
+    figures = {"dev_eer": rate, "dev_loss": loss, "learning_rate": schedule.rate(epoch)}
     return optax.tree.where(better, Best(moving, epoch, rate, loss), best), figures

@@ -87,8 +87,8 @@ class Sweep:
     def work(self, node: Node) -> int:
         """A node's steps. A closed-form fit counts as one epoch."""
         method = self._methods[node.method]
-        epochs = 1 if method.fitted else method.training.epochs
-        return epochs * method.training.steps_per_epoch(self._feeds.sizes[node.tasks])
+        epochs = 1 if method.fitted or self._problem.is_given(node) else method.schedule.epochs
+        return epochs * method.schedule.steps_per_epoch(self._feeds.sizes[node.tasks])
 
     def pending(self) -> list[Node]:
         """The nodes that are neither finished nor cut off by a failure."""
@@ -111,7 +111,9 @@ class Sweep:
             self._report = lambda: on_status(Status(total - sum(left.values()), total, len(left)))
         self._report()
 
-        self._train([node for node in mine if len(node.prefix) == 1])
+        for node in filter(self._problem.is_given, mine):
+            self._fit(node)
+        self._train([n for n in mine if len(n.prefix) == 1 and not self._problem.is_given(n)])
         self._meet("first tasks")
         if self._hosts.size > 1:
             # Several hosts may need a first task's note, and only one may write it.
@@ -126,7 +128,7 @@ class Sweep:
 
     def score(self, method: Method, node: Node, split: str, tasks: tuple[str, ...]) -> Scored:
         """Scores a split of some tasks with a finished node's stored state."""
-        size, state = method.training.batch_size, self._store.load_state(node)
+        size, state = method.schedule.batch_size, self._store.load_state(node)
         strategy = jax.tree.map(np.float32, method.strategy)
         drop_programs_if_crowded()
         runner = self._on(self._hardware.layout(1, size))
@@ -155,7 +157,7 @@ class Sweep:
         else:
             drop_programs_if_crowded()
             self._problem.source.hold(node.tasks, method.strategy.inputs)
-            alone = self._hardware.layout(1, method.training.batch_size)
+            alone = self._hardware.layout(1, method.schedule.batch_size)
             self._conclude([node], [self._lineage.fit(node)], self._on(alone))
         del self._work_left[node]
         self._report()
@@ -255,8 +257,8 @@ class Sweep:
             if len(call) == 1:
                 raise InputError(
                     f"One training of {call[0].node.method} does not fit the device's memory. "
-                    "Try --recompute or a smaller --memory-gb, which keep what has finished, or "
-                    "--precision bfloat16 with a new --out."
+                    "Try `recompute=True` or a smaller `memory_gb=`, which keep what has "
+                    "finished, or `precision=bfloat16` with a new `out=`."
                 ) from error
             self._calls.halve(call)
             return False
@@ -264,7 +266,7 @@ class Sweep:
 
     def _train_together(self, call: list[Ready], coming: Iterable[Node]) -> None:
         nodes, method = [ready.node for ready in call], self._methods[call[0].node.method]
-        epochs, runner = method.training.epochs, self._on(self._calls.layout(call))
+        epochs, runner = method.schedule.epochs, self._on(self._calls.layout(call))
         train = self._feeds.of(method, "train", nodes[0].tasks)
         held_out = self._feeds.of(method, self._problem.selection, nodes[0].tasks)
         # The host is idle while an accelerator trains. A lone lane may need all of its memory.
@@ -292,13 +294,13 @@ class Sweep:
     def _conclude(self, nodes: list[Node], results: list[Trained], runner: Runner) -> None:
         """Scores and stores nodes of one shape that learned one task."""
         method, states = self._methods[nodes[0].method], [result.state for result in results]
-        size = method.training.batch_size
+        size = method.schedule.batch_size
         strategies = jax.tree.map(np.float32, [self._methods[n.method].strategy for n in nodes])
 
         def scored(split: str, tasks: tuple[str, ...] | None) -> list[Scored]:
             return runner.evaluate(strategies, states, self._feeds.of(method, split, tasks), size)
 
-        has_dev = self._problem.selection == "dev"
+        has_dev = self._problem.selection == "dev" and self._feeds.sizes[nodes[0].tasks]
         devs = scored("dev", nodes[0].tasks) if has_dev else [None] * len(nodes)
         for node, result, dev, test in zip(nodes, results, devs, scored("test", None), strict=True):
             history = result.history

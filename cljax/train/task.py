@@ -101,11 +101,11 @@ class Runner:
         self, lanes: Sequence[Lane], stacked: Lane, progress: Tree, feed: Feed, epoch: int
     ) -> tuple[Tree, list[dict[str, jax.Array]]]:
         """Returns the progress after an epoch, and each chunk's sums of the loss terms."""
-        training, size = lanes[0].training, lanes[0].training.batch_size
+        schedule, size = lanes[0].schedule, lanes[0].schedule.batch_size
         orders = np.stack([shuffled(x, epoch, len(feed.split)) for x in self.layout.padded(lanes)])
         whole = len(feed.split) // size
         parts = [(0, orders[:, : whole * size].reshape(len(orders), whole, size))]
-        if not training.drop_last:
+        if not schedule.drop_last:
             parts.append((whole, orders[:, None, whole * size :]))
 
         def sums() -> Iterator[Tree]:
@@ -144,7 +144,7 @@ class Runner:
             after_epoch: Called with the number of finished epochs and a function that takes
                 snapshots.
         """
-        layout, training = self.layout, lanes[0].training
+        layout, schedule = self.layout, lanes[0].schedule
         stacked = self.stack(lanes)
         progress, best = layout.program(_begin)(stacked, None)
         histories: list[History] = [list(s.history) for s in resumed] or [[] for _ in lanes]
@@ -156,12 +156,12 @@ class Runner:
             each = unstack(jax.tree.leaves((progress, best)), len(lanes))
             return [Snapshot(leaves, list(h)) for leaves, h in zip(each, histories, strict=True)]
 
-        steps = training.steps_per_epoch(len(train.split))
-        for epoch in range(len(histories[0]), training.epochs):
+        steps = schedule.steps_per_epoch(len(train.split))
+        for epoch in range(len(histories[0]), schedule.epochs):
             progress, sums = self.train_epoch(lanes, stacked, progress, train, epoch)
             state = stacked.state(progress.moving)
-            scored = self.score(stacked.strategy, state, held_out, training.batch_size)
-            own = (stacked.training, progress.moving, best, scored)
+            scored = self.score(stacked.strategy, state, held_out, schedule.batch_size)
+            own = (stacked.schedule, progress.moving, best, scored)
             best, figures = layout.program(keep_best)(own, np.int32(epoch))
             figures, sums = jax.device_get((figures, sums))
             figures |= {name: sum(chunk[name] for chunk in sums) / steps for name in sums[0]}
@@ -180,7 +180,7 @@ class Runner:
 
     def lane_bytes(self, lane: Lane, row: Tree) -> int:
         """The device memory that training one lane takes, as XLA plans it."""
-        size = lane.training.batch_size
+        size = lane.schedule.batch_size
         stacked = self.layout.stack([lane])
         progress, best = self.layout.program(_begin).eval_shape(stacked, None)
         inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), row)

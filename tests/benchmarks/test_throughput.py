@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from cljax.cli import main
+from cljax.diagnostics import throughput
+from cljax.diagnostics.throughput import Job, TableWork, Timing, Workload, race, table_work
 from cljax.models.output import Output
-from cljax.runs import throughput
-from cljax.runs.remasc import SMALL
-from cljax.runs.throughput import Job, StudyWork, Timing, Workload, race, study_work
+from cljax.presets.remasc import SMALL
 
 
 def test_race_interleaves_takes_medians_and_keeps_the_warm_up_apart():
@@ -32,7 +32,7 @@ def test_race_interleaves_takes_medians_and_keeps_the_warm_up_apart():
 
 
 def test_study_has_the_prefix_trees_trainings_and_steps():
-    work, batches = study_work(), 48 + 305 + 120 + 173
+    work, batches = table_work(), 48 + 305 + 120 + 173
     assert work.trainings == 5 * (4 + 4 * 60 + 11)
     # Each task is learnt after 15 different prefixes, and noted after 10.
     assert work.steps["tsb"] == 5 * 50 * 15 * batches
@@ -45,12 +45,12 @@ def test_study_has_the_prefix_trees_trainings_and_steps():
 
 
 def test_methods_without_a_time_of_their_own_get_naives():
-    work = StudyWork(3, {"naive": 3600, "ewc": 3600, "gpm": 3600}, 7200)
+    work = TableWork(3, {"naive": 3600, "ewc": 3600, "gpm": 3600}, 7200)
     assert work.hours({"naive": 1.0, "gpm": 3.0}, 0.5) == 6
 
 
 def test_narrow_calls_pay_more_of_what_lanes_share():
-    work = StudyWork(3, {"naive": 7200}, 0, {5: 3600, 30: 3600})
+    work = TableWork(3, {"naive": 7200}, 0, {5: 3600, 30: 3600})
     assert work.hours({"naive": 1.0}, 0, lanes=10, call_seconds=5) == pytest.approx(1.5 + 1)
 
 
@@ -81,7 +81,7 @@ def test_bench_prints_rates_and_the_hours_that_follow_from_them(capsys, monkeypa
     assert figures["lanes"].keys() == {"naive", "gpm"}
     assert figures["trained_per_second"]["gpm"] == 8 * figures["steps_per_second"]["gpm"] > 0
     seconds = {method: 1 / rate for method, rate in figures["steps_per_second"].items()}
-    hours = study_work().hours(seconds, 1 / figures["scored_per_second"])
+    hours = table_work().hours(seconds, 1 / figures["scored_per_second"])
     assert figures["study_hours"] == pytest.approx(hours)
 
 

@@ -12,8 +12,8 @@ from cljax.data import survey
 from cljax.data.audio import decode
 from cljax.data.task_names import task_key
 from cljax.errors import InputError
-from cljax.runs import own
-from cljax.runs.own import load_own
+from cljax.presets import own
+from cljax.presets.own import load_own
 from cljax.runs.results import read_results
 
 

@@ -1,11 +1,11 @@
 from pathlib import Path
 
 import pytest
+from cljax.cli.options import MachineOptions
 
 from cljax.cli import sweep
-from cljax.cli.options import MachineOptions
-from cljax.runs.experiment import Experiment
-from cljax.runs.remasc import Remasc
+from cljax.presets.remasc import Remasc
+from cljax.sweeps.experiment import Experiment
 
 
 @pytest.mark.parametrize(

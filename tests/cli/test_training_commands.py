@@ -55,7 +55,7 @@ def test_importing_changes_no_jax_setting():
     program = """
 import jax
 before = dict(jax.config.values)
-import cljax.runs.remasc, cljax.runs.rami, cljax.runs.detector
+import cljax.presets.remasc, cljax.presets.rami, cljax.detect.detector
 assert before == {name: jax.config.values[name] for name in before}
 """
     assert (

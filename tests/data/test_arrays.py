@@ -16,7 +16,7 @@ from cljax.data.simulation import SimulationSettings, simulate
 from cljax.data.simulation.acoustics import _place_source
 from cljax.data.simulation.environments import ENVIRONMENTS, PLAZA, many_environments
 from cljax.errors import InputError
-from cljax.runs.remasc import SMALL, load_remasc
+from cljax.presets.remasc import SMALL, load_remasc
 
 TINY = SimulationSettings(
     device=(1, 2, 3, 4),

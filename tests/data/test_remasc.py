@@ -10,8 +10,8 @@ from cljax.data.remasc import read_remasc
 from cljax.data.simulation import SimulationSettings, simulate
 from cljax.data.simulation.environments import PLAZA
 from cljax.errors import InputError
-from cljax.runs.config import describe_request, extend
-from cljax.runs.remasc import load_remasc
+from cljax.presets.remasc import load_remasc
+from cljax.runs.spec import describe_request, extend
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,7 @@ def read(folder, content):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r").strip(),
         CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", "\t").replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace(",", "   ").replace("\n", " \n\n "),
         CLEAN.replace(",", " , "),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
@@ -47,8 +47,6 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
     [
         ("", "is empty"),
         (CLEAN.replace("NA", "é").encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.encode("utf-16-le"), "not UTF-8"),
         (CLEAN.replace("label", "class"), "no 'label' column"),
         ("id,score,label,Score\n", "more than one 'score'"),
         ("Title\n\n" + CLEAN.replace("spoof", "maybe"), "line 5: label is 'maybe'"),

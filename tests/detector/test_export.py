@@ -11,9 +11,9 @@ from tiny_recordings import SAMPLES, SIZES
 
 from cljax import Detector
 from cljax.data.audio import Preprocessing
+from cljax.detect import export
 from cljax.errors import InputError
 from cljax.models.malrad import MAlrad
-from cljax.runs import export
 from cljax.train.problem import Network
 
 WITHOUT_CLJAX = """

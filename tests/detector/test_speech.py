@@ -15,9 +15,10 @@ from tiny_recordings import exported_scores, manifest, write_recordings
 from cljax import Detector, load_run
 from cljax.cli import main
 from cljax.errors import InputError
-from cljax.runs.experiment import Experiment, run_experiment
-from cljax.runs.own import load_own
+from cljax.presets.own import load_own
 from cljax.runs.scoring import score_files
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cheap_head")]
 

@@ -20,10 +20,10 @@ from tiny_recordings import (
 from cljax import Detector, load_run
 from cljax.cli import main
 from cljax.data.audio import Preprocessing
-from cljax.runs.leaks import HEARD_FILE
 from cljax.runs.saved import choose
 from cljax.runs.store import RunStore
-from cljax.runs.update import read_new_task
+from cljax.sweeps.leaks import HEARD_FILE
+from cljax.sweeps.update import read_new_task
 
 METHODS = ["naive", "ewc(decay=1)", "gpm", "tsb", "ewc+routed", "routed", "analytic(units=16)"]
 SLOW = [pytest.param(method, marks=pytest.mark.slow) for method in METHODS[2:]]
@@ -99,7 +99,7 @@ def test_with_the_old_test_sets_the_tables_are_those_of_one_go(listed, rows, tmp
 def test_a_stopped_update_resumes_with_the_runs_own_settings(rows, tmp_path, monkeypatch, capsys):
     defaults = {"ewc": {"strength": 3.0}}
     with monkeypatch.context() as patch:
-        patch.setattr("cljax.runs.remasc.Remasc.method_defaults", defaults)
+        patch.setattr("cljax.presets.remasc.Remasc.method_defaults", defaults)
         whole = train(manifest(rows, tmp_path / "all.csv"), tmp_path / "whole", "ewc", "2-1")
     with monkeypatch.context() as patch:
         patch.setattr(RunStore, "flush", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))

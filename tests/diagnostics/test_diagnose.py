@@ -6,19 +6,20 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from cljax.cli.options import SweepOptions
+from cljax.cli.sweep import run_sweep
 from toy import Toy, toy, toy_data
 from toy_speech import SAMPLES, ToySpeech, toy_speech
 
 import cljax
-from cljax.cli.options import SweepOptions
-from cljax.cli.sweep import run_sweep
 from cljax.diagnostics import costs
 from cljax.diagnostics.gradients import halves
+from cljax.diagnostics.throughput import race
 from cljax.errors import InputError
 from cljax.metrics.detection import eer
 from cljax.optim.paths import by_path
-from cljax.runs.experiment import Experiment, run_experiment
-from cljax.runs.throughput import race
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
 from cljax.train.store import Hosts
 from cljax.train.sweep import Keeping
 from cljax.train.task import Runner

@@ -15,7 +15,7 @@ from manual import PAGES, ROOT, blocks, call, spans, statements
 from cljax.cli import COMMANDS
 from cljax.errors import InputError
 from cljax.train.methods import parse_methods
-from cljax.train.training import Training
+from cljax.train.schedule import Schedule
 
 SCRIPTS = {f"experiments/{path.name}": path for path in sorted(ROOT.glob("experiments/*.py"))}
 BOTH = ("remasc", "rami")
@@ -30,8 +30,8 @@ class Parsed(BaseException):
 def check_methods(text, benchmarks=BOTH):
     for benchmark in benchmarks[:-1]:
         with contextlib.suppress(InputError):
-            return parse_methods(text, benchmark, Training(), {})
-    return parse_methods(text, benchmarks[-1], Training(), {})
+            return parse_methods(text, benchmark, Schedule(), {})
+    return parse_methods(text, benchmarks[-1], Schedule(), {})
 
 
 def check_command(words):

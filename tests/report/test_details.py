@@ -14,9 +14,10 @@ from cljax.metrics.bootstrap import resample_speakers
 from cljax.metrics.detection import eer
 from cljax.metrics.threshold import threshold
 from cljax.report import finals, write_report
-from cljax.runs.experiment import Experiment, run_experiment
 from cljax.runs.layout import RunPaths
 from cljax.runs.store import read_outcome
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
 from cljax.train.plan import Node
 
 TASKS, ORDERINGS = ["1", "2", "3"], ["1-2-3", "3-1-2"]

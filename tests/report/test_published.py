@@ -3,9 +3,9 @@
 import pandas as pd
 import pytest
 
+from cljax.report.merged import merge_runs
 from cljax.report.sequences import collect_sequences
 from cljax.report.statistics import compare_with_baseline, summarise
-from cljax.report.study import load_study
 from cljax.report.tables import ae_by_end
 
 
@@ -15,7 +15,7 @@ def published(shared_data):
 
 
 def test_eer_matrices_give_the_published_ae_and_fm(shared_data, published):
-    ours = collect_sequences(load_study([shared_data / "published" / "naive_seed0.csv"]))
+    ours = collect_sequences(merge_runs([shared_data / "published" / "naive_seed0.csv"]))
     theirs = published.query("method == 'naive' and seed == 0").reset_index(drop=True)
     assert len(theirs) == 24
     pd.testing.assert_frame_equal(ours.metrics[theirs.columns], theirs, rtol=0, atol=2e-6)

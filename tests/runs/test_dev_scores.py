@@ -11,9 +11,10 @@ import cljax
 from cljax.errors import InputError
 from cljax.metrics.detection import eer
 from cljax.report import write_report
-from cljax.runs.experiment import Experiment, run_experiment
 from cljax.runs.results import read_eers
 from cljax.runs.saved import choose
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
 from cljax.train.sweep import Sweep
 
 GRID = Experiment(toy(), "naive,ewc(strength=0|30|3000)", "2-1-3", seeds=2, references=False)
@@ -70,9 +71,9 @@ def test_a_grids_detector_is_the_setting_that_dev_data_chose(grid, tmp_path):
     dev = read_eers(run / "dev_results.csv")
     for best in dev["method"].unique():
         dev.assign(eer=0.5 - 0.1 * (dev["method"] == best)).to_csv(run / "dev_results.csv")
-        assert choose(run).course.name == choose(run, "ewc", "2", 1).course.name == best
-        assert choose(run, "ewc(strength=30)").course.name == "ewc(strength=30)"
-    assert choose(grid).course.name == "naive"
+        assert choose(run).sequence.name == choose(run, "ewc", "2", 1).sequence.name == best
+        assert choose(run, "ewc(strength=30)").sequence.name == "ewc(strength=30)"
+    assert choose(grid).sequence.name == "naive"
     (run / "dev_results.csv").unlink()
     with pytest.raises(InputError, match="no dev results by which to choose"):
         choose(run)

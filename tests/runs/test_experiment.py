@@ -7,15 +7,15 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from toy import TRAINING, Toy, toy, toy_data
+from toy import SCHEDULE, Toy, toy, toy_data
 
 import cljax
 from cljax.errors import InputError
 from cljax.metrics.detection import eer
 from cljax.report import write_report
 from cljax.runs import store
-from cljax.runs.estimate import estimate
-from cljax.runs.experiment import Experiment, locked, run_experiment
+from cljax.sweeps.estimate import estimate
+from cljax.sweeps.experiment import Experiment, locked, run_experiment
 from cljax.train.devices import Hardware
 from cljax.train.store import Hosts
 from cljax.train.sweep import Keeping
@@ -114,7 +114,7 @@ def test_an_interrupted_run_resumes_within_its_task_to_the_same_bits(small, tmp_
     run(SMALL, tmp_path, on_status=seen.append)
     assert contents(tmp_path) == contents(small.folder)
     # One update to begin each command, then one for each epoch and each training: none twice.
-    assert len(seen) == 2 + 5 * (TRAINING.epochs + 1) > before
+    assert len(seen) == 2 + 5 * (SCHEDULE.epochs + 1) > before
 
 
 @pytest.mark.parametrize("writes", [0, 1, 4])
@@ -148,7 +148,7 @@ def test_more_seeds_orderings_and_methods_extend_a_run(study, small, tmp_path):
     ("benchmark", "message"),
     [
         (
-            toy(training=dataclasses.replace(TRAINING, epochs=4)),
+            toy(schedule=dataclasses.replace(SCHEDULE, epochs=4)),
             "training/epochs was 3, and is now 4",
         ),
         (Toy(*toy_data(seed=1)), "the data differs"),
@@ -217,7 +217,7 @@ def test_a_dry_run_counts_the_work_and_writes_nothing(study, tmp_path):
 
 
 def test_a_task_smaller_than_a_batch_is_refused_before_training(tmp_path):
-    benchmark = toy(training=dataclasses.replace(TRAINING, batch_size=18))
+    benchmark = toy(schedule=dataclasses.replace(SCHEDULE, batch_size=18))
     with pytest.raises(InputError, match="task 1 has 16 training utterances"):
         run(Experiment(benchmark), tmp_path / "new")
 

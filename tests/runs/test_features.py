@@ -10,9 +10,9 @@ from tiny_backbones import write_tiny_backbone
 from cljax.data.audio import decode
 from cljax.errors import InputError
 from cljax.models.speech import frozen_inputs
-from cljax.runs import features
-from cljax.runs.features import Caching
-from cljax.runs.rami import SMALL, load_rami
+from cljax.presets.rami import SMALL, load_rami
+from cljax.systems import features
+from cljax.systems.features import Caching
 
 NAMES = ("embedded", "query")
 ROWS = np.array([77, 3, 3, 119, 20, 0, 41])

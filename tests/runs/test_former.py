@@ -7,12 +7,12 @@ import pytest
 from tiny_backbones import tiny_config
 
 from cljax.errors import InputError
-from cljax.runs.config import describe_request, extend
-from cljax.runs.rami import METHODS, PAPER, SMALL
+from cljax.presets.rami import METHODS, PAPER, SMALL
 from cljax.runs.results import read_config
 from cljax.runs.saved import Saved
+from cljax.runs.spec import describe_request, extend
 from cljax.train.methods import parse_methods
-from cljax.train.plan import courses
+from cljax.train.plan import sequences
 from cljax.weights.backbones import load_backbone
 
 STORED = Path(__file__).parents[1] / "fixtures" / "speech-format-1"
@@ -33,13 +33,13 @@ def config(tmp_path):
 
 
 def extended(config, text):
-    methods = parse_methods(text, "rami", SMALL.training, METHODS)
+    methods = parse_methods(text, "rami", SMALL.schedule, METHODS)
     return extend(Path("run"), config, {}, describe_request(methods, [("1", "2")], 2))
 
 
 def strategy_of(config, name):
-    course = next(iter(courses(name, name, name, [("1", "2")], 1, None)))
-    return Saved(Path("run"), config, course, {}).method.strategy
+    sequence = next(iter(sequences(name, name, name, [("1", "2")], 1, None)))
+    return Saved(Path("run"), config, sequence, {}).method.strategy
 
 
 def test_stored_methods_open_with_the_settings_that_trained_them(config):

@@ -17,7 +17,7 @@ from cljax.data.copies import close_pairs, sketch
 from cljax.data.corpus import Corpus
 from cljax.errors import InputError
 from cljax.report import write_report
-from cljax.runs.leaks import HEARD_FILE, check_leaks
+from cljax.sweeps.leaks import HEARD_FILE, check_leaks
 
 
 def check(folder, trained, tested, labels=(0, 0), **more):

@@ -15,17 +15,18 @@ import cljax
 from cljax.cli import remasc
 from cljax.data.audio import Preprocessing, prepare
 from cljax.data.task_names import task_key
+from cljax.detect.beams import beam_weights
 from cljax.errors import InputError
 from cljax.metrics.threshold import threshold
 from cljax.models.beamformer import Beamformer, stft
 from cljax.models.compute import Compute
 from cljax.models.malrad import MAlrad
-from cljax.runs.beams import beam_weights
+from cljax.presets.remasc import SMALL
 from cljax.runs.checkpoint import load_tree, save_tree
-from cljax.runs.experiment import Experiment, run_experiment
 from cljax.runs.layers import relative_change
 from cljax.runs.layout import RunPaths
-from cljax.runs.remasc import SMALL
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
 from cljax.train.plan import Node
 from cljax.train.problem import Network
 

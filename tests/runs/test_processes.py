@@ -12,8 +12,8 @@ import pytest
 import toy_host
 
 import cljax
-from cljax.cli import process
-from cljax.runs.experiment import run_experiment
+from cljax.sweeps import process
+from cljax.sweeps.experiment import run_experiment
 
 
 def start(folder, devices, *fatal, **environment):

@@ -8,11 +8,11 @@ import pytest
 from toy import ToyModel
 
 from cljax.models.compute import Compute
-from cljax.runs import tuning
+from cljax.sweeps import tuning
 from cljax.train.devices import Hardware
 from cljax.train.plan import Node
 from cljax.train.problem import ArraySource, Network, Problem
-from cljax.train.training import Training
+from cljax.train.schedule import Schedule
 
 
 class WithCompute(nn.Module):
@@ -26,11 +26,11 @@ class WithCompute(nn.Module):
 TABLE = pd.DataFrame({"task": "1", "split": "train", "label": np.arange(100) % 2})
 PROBLEM = Problem(Network(WithCompute()), TABLE, ArraySource(np.zeros((100, 8), "f")))
 NODES = [Node("naive", ("1",), seed) for seed in range(2)]
-LONG = Training(epochs=tuning.LEAST_TRAINED_UTTERANCES // 200)
+LONG = Schedule(epochs=tuning.LEAST_TRAINED_UTTERANCES // 200)
 
 
-def form(training, problem=PROBLEM):
-    tuned = tuning.with_faster_form(problem, training, NODES, Hardware())
+def form(schedule, problem=PROBLEM):
+    tuned = tuning.with_faster_form(problem, schedule, NODES, Hardware())
     return tuned.network.module.compute.convolution
 
 
@@ -46,7 +46,7 @@ def test_a_long_sweep_finds_the_faster_form_and_a_short_one_remembers_it(
 ):
     tried = []
 
-    def seconds(problem, training, lanes, hardware):
+    def seconds(problem, schedule, lanes, hardware):
         tried.append((problem.network.module.compute.convolution, lanes))
         return 1 + (tried[-1][0] != faster)
 

@@ -5,10 +5,11 @@ from toy import Toy, live_task, toy, toy_data
 
 import cljax
 from cljax.report import write_report
-from cljax.runs.estimate import estimate
-from cljax.runs.experiment import Experiment, run_experiment
 from cljax.strategies.analytic import VARIANCE_FLOOR, Analytic
 from cljax.strategies.moments import labelled_features
+from cljax.sweeps.estimate import estimate
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
 from cljax.train.devices import Hardware
 from cljax.train.sweep import Keeping
 

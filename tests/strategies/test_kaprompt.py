@@ -17,7 +17,7 @@ from prompt_checks import (
 from tiny_backbones import tiny_config
 
 from cljax.models.output import Output
-from cljax.runs.rami import PUBLISHED_METHODS
+from cljax.presets.rami import PUBLISHED_METHODS
 from cljax.strategies.kaprompt import KAPrompt
 from cljax.strategies.prompted import nearest_key, with_prompts
 

@@ -3,12 +3,12 @@ import functools
 import numpy as np
 import pytest
 from scipy.special import softmax
-from toy import TRAINING, live_task
+from toy import SCHEDULE, live_task
 from toy_steps import after_tasks, batch_of, forward, points, steps
 
 from cljax.errors import InputError
 from cljax.models.output import Output
-from cljax.runs.rami import PUBLISHED_METHODS
+from cljax.presets.rami import PUBLISHED_METHODS
 from cljax.strategies import STRATEGIES, Batch, Strategy
 from cljax.strategies.owm import OWM
 from cljax.strategies.rawm import RAWM
@@ -41,7 +41,7 @@ def plain_step(rows):
     return next(steps(task, task.untrained, [batch_of(task, list(rows))]))[1]
 
 
-def adam_steps(gradients, rate=TRAINING.learning_rate):
+def adam_steps(gradients, rate=SCHEDULE.learning_rate):
     first = second = 0
     for t, g in enumerate(gradients, start=1):
         first, second = 0.9 * first + 0.1 * g, 0.999 * second + 0.001 * g**2
@@ -164,4 +164,4 @@ def test_an_entry_that_only_the_first_task_marked_is_released_by_the_fifth(tasks
 )
 def test_impossible_requests_are_refused(text, message):
     with pytest.raises(InputError, match=message):
-        parse_methods(text, "rami", TRAINING, {})
+        parse_methods(text, "rami", SCHEDULE, {})

@@ -23,7 +23,7 @@ def test_the_pages_script_runs_by_the_pages_command(tmp_path, monkeypatch):
     assert len(block("python").splitlines()) < 60
     monkeypatch.chdir(tmp_path)
     Path(script).write_text(block("python"), encoding="utf-8")
-    monkeypatch.setattr("cljax.runs.remasc.load_remasc", lambda *_, **__: toy())
+    monkeypatch.setattr("cljax.presets.remasc.load_remasc", lambda *_, **__: toy())
     small = ["--seeds", "1", "--orderings", "1-2", "--no-references"]
     monkeypatch.setattr(sys, "argv", [script, *arguments, *small])
     try:

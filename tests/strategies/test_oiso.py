@@ -10,7 +10,7 @@ from tiny_backbones import tiny_config
 from cljax.errors import InputError
 from cljax.models.backbones import embed
 from cljax.optim.paths import by_path
-from cljax.runs.rami import PUBLISHED_METHODS
+from cljax.presets.rami import PUBLISHED_METHODS
 from cljax.strategies.oiso import Oiso
 
 

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 from cljax.models.aasist import Aasist
 from cljax.models.output import Output
 from cljax.models.speech import SpeechDetector, frozen_inputs
-from cljax.runs.rami import PUBLISHED_METHODS
+from cljax.presets.rami import PUBLISHED_METHODS
 from cljax.strategies import STRATEGIES, Batch, State, Step
 from cljax.strategies.gradients import cross_entropy
 from cljax.strategies.prompted import with_prompts

@@ -93,7 +93,7 @@ def test_resting_networks_get_no_decay_and_then_a_first_step_of_adam(tasks):
     moving, _ = update(adam, 1)
     path = "prompts/evolution/up/kernel"
     assert not np.any(resting[path]) and np.all(resting["prompts/base"])
-    np.testing.assert_allclose(moving[path], -task.training.rate(1), rtol=1e-4)
+    np.testing.assert_allclose(moving[path], -task.schedule.rate(1), rtol=1e-4)
     assert combine([EWC(), METHOD]).first_epoch(path) == 1
 
 

@@ -19,7 +19,7 @@ from cljax.models.backbones import XLS_R_300M, embed, encode
 from cljax.models.backbones.frozen import normalise
 from cljax.models.output import Output
 from cljax.models.speech import SpeechDetector
-from cljax.runs.rami import PUBLISHED_METHODS
+from cljax.presets.rami import PUBLISHED_METHODS
 from cljax.strategies import Batch, State
 from cljax.strategies.rfprompt import RFPrompt, experts
 

@@ -11,11 +11,12 @@ from toy import Toy, ToyModel, live_task, toy_data
 import cljax
 from cljax.errors import InputError
 from cljax.metrics.detection import eer
-from cljax.runs.experiment import Experiment, plan, run_experiment
 from cljax.strategies.calibration import fit_calibration
 from cljax.strategies.experts import compress, selector, snapshot
 from cljax.strategies.routed import Routed
 from cljax.strategies.router import VARIANCE_FLOOR, fit_router, log_likelihoods
+from cljax.sweeps.experiment import Experiment, plan
+from cljax.sweeps.folder import run_experiment
 from cljax.train.task import Runner
 
 

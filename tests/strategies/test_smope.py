@@ -7,7 +7,7 @@ from tiny_backbones import tiny_config
 
 from cljax.errors import InputError
 from cljax.models.output import Output
-from cljax.runs.rami import PUBLISHED_METHODS
+from cljax.presets.rami import PUBLISHED_METHODS
 from cljax.strategies.smope import Choice, SMoPE
 
 METHOD = SMoPE()

@@ -9,25 +9,25 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from cljax.cli.study import Name
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up_runs import made_up_results, write_run
 from scipy import stats
 from tiny_backbones import tiny_config
 
-from cljax.cli.study import Name
 from cljax.data.corpus import Corpus
 from cljax.data.rami.manifests import PROTOCOL_FOLDERS
 from cljax.models.compute import Compute
-from cljax.runs.experiment import Experiment, methods_on
-from cljax.runs.features import Caching
-from cljax.runs.rami import PAPER, SMALL, Rami
+from cljax.presets.rami import PAPER, SMALL, Rami
 from cljax.studies import published
 from cljax.studies.catalogue import STUDIES
 from cljax.studies.design import Request
 from cljax.studies.findings import read_findings
 from cljax.studies.output import write_study
 from cljax.studies.overlap import principal_plane, subspace_overlap
+from cljax.sweeps.experiment import Experiment, methods_on
+from cljax.systems.features import Caching
 
 TASKS = ("1", "2", "3", "4")
 
@@ -163,7 +163,7 @@ def scaled(**changes):
         (scaled(samples=SMALL.samples), "", "smaller"),
         (scaled(backbone=SMALL.backbone), "", "hub name"),
         (scaled(layers=12), "", "cut short"),
-        (scaled(training=dataclasses.replace(PAPER.training, epochs=49)), "", "schedule"),
+        (scaled(schedule=dataclasses.replace(PAPER.schedule, epochs=49)), "", "schedule"),
         ({"compute": Compute(precision="bfloat16")}, "", "precision"),
         ({}, "1-2-3-4,4-3-2-1", "order"),
     ],

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toy import TRAINING, live_task, toy, train
+from toy import SCHEDULE, live_task, toy, train
 
 from cljax.optim import project_away
-from cljax.runs.experiment import Experiment, run_experiment
 from cljax.runs.store import RunStore
 from cljax.strategies.gpm import GPM
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import run_experiment
 from cljax.train import devices, passes
 from cljax.train.calls import Calls, Ready
 from cljax.train.devices import Hardware, tree_bytes
@@ -116,7 +117,7 @@ def test_passes_run_as_lanes_and_give_each_its_own_results(monkeypatch, pool_row
 
 
 def test_a_wide_sweep_reads_and_notes_once_and_mostly_while_it_trains(tmp_path, monkeypatch):
-    benchmark = toy(training=dataclasses.replace(TRAINING, epochs=1))
+    benchmark = toy(schedule=dataclasses.replace(SCHEDULE, epochs=1))
     experiment = Experiment(benchmark, "gpm", "all", seeds=2, references=False)
     events = {"load_state": [], "load_note": [], "save_note": []}
     for name, seen in events.items():

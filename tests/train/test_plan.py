@@ -7,25 +7,25 @@ from hypothesis import strategies as st
 from cljax.errors import InputError
 from cljax.strategies.ewc import EWC
 from cljax.train.methods import parse_methods
-from cljax.train.plan import courses, parse_orderings, prefix_tree, share_out, whole_trees
-from cljax.train.training import Training
+from cljax.train.plan import parse_orderings, prefix_tree, sequences, share_out, whole_trees
+from cljax.train.schedule import Schedule
 
 ALL = parse_orderings("all", "1234")
 
 
 def methods(text, benchmark="remasc", **defaults):
-    return parse_methods(text, benchmark, Training(), defaults)
+    return parse_methods(text, benchmark, Schedule(), defaults)
 
 
 def tree(text, seeds=1):
-    each = [courses(m.name, m.key, (m.first or m).key, ALL, seeds) for m in methods(text)]
+    each = [sequences(m.name, m.key, (m.first or m).key, ALL, seeds) for m in methods(text)]
     return prefix_tree(itertools.chain(*each))
 
 
 def test_prefixes_first_tasks_and_references_are_trained_once():
     assert len(tree("gpm")) == len(tree("gpm,single")) == 64
     assert len(tree("joint")) == 11
-    assert [c.ordering for c in courses("joint", "naive", "naive", ALL[:1], 1)] == [("1+2+3+4",)]
+    assert [c.ordering for c in sequences("joint", "naive", "naive", ALL[:1], 1)] == [("1+2+3+4",)]
     assert len(tree("naive,ewc,gpm,tsb,tsb+ewc,single,joint", seeds=5)) == 5 * (4 + 5 * 60 + 11)
 
 
@@ -54,7 +54,7 @@ def test_a_grid_spans_method_and_training_settings():
     assert len(found) == 4 and [methods(m.name, ewc={"decay": 1.0})[0] for m in found] == found
     assert found[1].name == "tsb+ewc(learning_rate=1e-05,strength=1e16)"
     assert found[1].first.key == "naive(learning_rate=1e-05)"
-    assert found[1].first.training.learning_rate == found[1].training.learning_rate == 1e-5
+    assert found[1].first.schedule.learning_rate == found[1].schedule.learning_rate == 1e-5
     assert found[1].strategy.members[1] == EWC(strength=1e16, decay=1.0)
 
 
@@ -108,7 +108,7 @@ def test_sampled_orderings_are_distinct_and_a_larger_sample_extends_a_smaller():
 
 
 def test_hosts_fit_whole_trees_and_each_node_once():
-    nodes = list(prefix_tree(courses("routed", "routed", "routed", ALL, 2)))
+    nodes = list(prefix_tree(sequences("routed", "routed", "routed", ALL, 2)))
     shares = [whole_trees(nodes, host, 3) for host in range(3)]
     assert sorted(node for share in shares for node in share) == sorted(nodes)
     for share in shares:

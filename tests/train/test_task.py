@@ -17,9 +17,9 @@ from cljax.strategies import Batch, Strategy, settings
 from cljax.train.devices import Hardware
 from cljax.train.feed import Feed
 from cljax.train.problem import Split
+from cljax.train.schedule import Schedule
 from cljax.train.step import begin, train_step
 from cljax.train.task import Runner
-from cljax.train.training import Training
 
 
 def train_seeds(seeds, hardware=Hardware(), strategy=Strategy(), **settings):  # noqa: B008
@@ -31,7 +31,7 @@ def test_five_optimiser_steps_match_pytorch(shared_data):
     golden = load_file(shared_data / "golden" / "malrad_expected.safetensors")
     detector = Detector.from_torch(shared_data / "golden" / "malrad_weights.safetensors")
     lane = live_task(Strategy()).lane(detector.state)
-    lane = dataclasses.replace(lane, training=Training(), class_weights=golden["class_weights"])
+    lane = dataclasses.replace(lane, schedule=Schedule(), class_weights=golden["class_weights"])
     batch = Batch(golden["waveforms"], golden["labels"].astype(np.int32), np.ones(4))
     progress, losses, step = jax.jit(begin)(lane)[0], [], jax.jit(train_step)
     for number in range(5):
@@ -43,12 +43,12 @@ def test_five_optimiser_steps_match_pytorch(shared_data):
 def test_the_schedule_is_the_papers():
     epochs = np.arange(50)
     expected = 1e-5 + 9e-5 * (1 + np.cos(np.pi * epochs / 100)) / 2
-    np.testing.assert_allclose(Training().rate(epochs), expected, rtol=1e-5)
+    np.testing.assert_allclose(Schedule().rate(epochs), expected, rtol=1e-5)
 
 
 def test_each_class_weighs_as_much_as_the_other_counts():
-    assert Training().class_weights(np.array([0, 1, 1, 1])).tolist() == [3, 1]
-    assert Training().class_weights(np.array([1, 1])).tolist() == [2, 1]
+    assert Schedule().class_weights(np.array([0, 1, 1, 1])).tolist() == [3, 1]
+    assert Schedule().class_weights(np.array([1, 1])).tolist() == [2, 1]
 
 
 def test_the_earliest_best_epoch_is_carried_forward():

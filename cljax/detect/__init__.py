@@ -1,0 +1,1 @@
+"""A trained model at work: scoring waveforms, and exporting it."""

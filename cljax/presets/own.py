@@ -1,0 +1,133 @@
+"""Any model on a user's own recordings."""
+
+import dataclasses
+from functools import partial
+from pathlib import Path
+
+from rich.table import Column, Table
+
+from cljax.data.corpus import CLASS_NAMES, SPLITS, Corpus
+from cljax.data.listings import Reading
+from cljax.data.manifest import MAX_TASKS, OWN_COLUMNS, inspect_manifest
+from cljax.data.rami import task_titles
+from cljax.data.speechless import without_speechless
+from cljax.data.survey import MAX_CHANNELS, refuse_shortcuts, shortcut_remarks, survey_audio
+from cljax.data.task_names import orderings_in_keys
+from cljax.errors import InputError, raise_problems
+from cljax.presets.common import Placed, adjusted, experiment_of, method_names
+from cljax.presets.options import OwnOptions, joined
+from cljax.runs.spec import RunSpec
+from cljax.screen import Screen
+from cljax.strategies.base import BACKBONE
+from cljax.sweeps.experiment import Setup
+from cljax.sweeps.folder import stored_spec
+from cljax.systems import SYSTEMS, System
+from cljax.systems.base import ARRAY
+from cljax.systems.registry import read_published, scales_of
+from cljax.train.methods import needs_of
+from cljax.train.plan import START
+
+_NEEDS_OF_OPTIONS: dict[str, tuple[str, ...]] = {
+    "backbone": (BACKBONE,),
+    "layers": (BACKBONE,),
+    "microphones": (ARRAY,),
+}
+
+
+def place(options: OwnOptions, screen: Screen) -> Placed:
+    """Checks the manifests and their audio, chooses a model, and says what it found.
+
+    Raises:
+        InputError: Listing what is wrong with the table and with the audio.
+    """
+    if not options.manifests:
+        raise InputError("Give a manifest: a table with the columns path and label.")
+    published = read_published(options.start_from) if options.start_from else None
+    candidates = _candidates(options, published and published.system)
+    reading = Reading(options.genuine_label, options.root, options.task_column)
+    corpus, problems = inspect_manifest(options.manifests, reading)
+    headers, faults = survey_audio(corpus.table)
+    raise_problems(f"{corpus.source} cannot be used:", problems + faults)
+
+    fewest, most = int(headers["channels"].min()), int(headers["channels"].max())
+    folder = options.out or Path("runs", corpus.source.resolve().stem)
+    system = min(candidates, key=lambda system: (ARRAY in system.parts) != (fewest > 1))
+    system, stored = adjusted(system, options, folder), stored_spec(folder)
+    heard = system.preprocessing
+    # A published detector keeps its way of hearing, as does a run that began with another.
+    if not published:
+        speech = not stored or stored.settings["preprocessing"].get("speech", False)
+        # A model may decide at its last frame, and learn little through a silent tail.
+        heard = dataclasses.replace(heard, pad="repeat", speech=speech)
+    if not published and ARRAY in system.parts:
+        microphones = options.microphones or most
+        heard = dataclasses.replace(heard, microphones=microphones, fit_channels=True)
+    refuse_shortcuts(headers, heard, corpus.source)
+    remarks = corpus.remarks + shortcut_remarks(headers) + heard.remarks
+    about = {"fewest_channels": fewest} if ARRAY in system.parts else {}
+    corpus = dataclasses.replace(corpus, remarks=remarks, about=about)
+    if (heard.speech or published) and not getattr(options, "dry_run", False):
+        with screen.progress() as show:
+            corpus = without_speechless(corpus, heard, partial(show, "Finding speech"))
+
+    titles = task_titles(corpus)
+    about = {"checkpoint": options.start_from.name} if options.start_from else {}  # type: ignore[dict-item]
+    spec = RunSpec(own_data=True, task_titles=titles, about=about)
+    system = dataclasses.replace(system, preprocessing=heard)
+    setup = Setup(corpus, system, spec, start=published and published.state)
+    named = titles | ({START: START} if published else {})
+    options = dataclasses.replace(
+        options, orderings=orderings_in_keys(joined(options.orderings), named)
+    )
+    _introduce(corpus, system, options, screen)
+    references = options.references and len(corpus.tasks) > 1
+    return Placed(experiment_of(options, setup, 1, references), folder)
+
+
+def _candidates(options: OwnOptions, published: System | None) -> list[System]:
+    """The systems that have every part that the options and the methods need."""
+    if options.microphones is not None and not 1 <= options.microphones <= MAX_CHANNELS:
+        raise InputError(f"`microphones=` must be from 1 to {MAX_CHANNELS}.")
+    names = [options.model] if options.model else list(SYSTEMS)
+    systems = [getattr(scales_of(name), options.scale or "small") for name in names]
+    if published:
+        usual = next((system for system in systems if system.name == published.name), None)
+        if usual is None or options.microphones:
+            raise InputError(
+                f"{options.start_from} holds {published}. Leave `model=` and `microphones=` out."
+            )
+        length = {"epochs": usual.schedule.epochs, "batch_size": usual.schedule.batch_size}
+        schedule = dataclasses.replace(published.schedule, **length, break_ties_by_loss=True)
+        systems = [dataclasses.replace(published, schedule=schedule)]
+    given = options.given()
+    needs = {f"`{name}=`": parts for name, parts in _NEEDS_OF_OPTIONS.items() if name in given}
+    needs |= {f"the method {k}": v for k, v in needs_of(method_names(options.method, {})).items()}
+    if fitting := [x for x in systems if all(x.parts >= set(parts) for parts in needs.values())]:
+        return fitting
+    wishes = "; ".join(f"{what} needs {parts[0]}" for what, parts in needs.items() if parts)
+    lacking = f"{systems[0].name} does not fit" if len(systems) == 1 else "none fits"
+    raise InputError(f"A run has one model, and {lacking}: {wishes}. Leave one side out.")
+
+
+def _introduce(corpus: Corpus, system: System, options: OwnOptions, screen: Screen) -> None:
+    """Shows how the manifest was read and which model it gets, before the long work."""
+    counts, titles = corpus.table.value_counts(["task", "split", "label"]), task_titles(corpus)
+    table = Table(Column("Genuine + spoofed", overflow="fold"), *SPLITS, box=None)
+    for task in corpus.tasks:
+        sizes = (" + ".join(f"{counts[task, s, label]:,}" for label in CLASS_NAMES) for s in SPLITS)
+        table.add_row(task if task == titles[task] else f"{titles[task]} (key {task})", *sizes)
+    screen.table(table)
+    heard, start = system.preprocessing, options.start_from
+    part = f"{heard.samples / heard.sample_rate_hz:g} s{' of speech' * heard.speech}"
+    size = (
+        f"from {start} as the task '{START}'"
+        if start
+        else f"at the {options.scale or 'small'} scale"
+    )
+    screen.say(f"Model: {system}, {size}. It hears each file's first {part}.")
+    if len(corpus.tasks) == 1:
+        values = corpus.table.drop(columns=OWN_COLUMNS).nunique()
+        if columns := ", ".join(values.index[values.between(2, MAX_TASKS)]):
+            screen.say(f"This is one task. `task_column=` makes several from one of: {columns}.")
+    for remark in corpus.remarks:
+        screen.remark(remark)

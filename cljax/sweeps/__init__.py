@@ -1,0 +1,1 @@
+"""Training into a run folder: planning, checking, sizing and updating."""
