@@ -9,7 +9,7 @@ import pandas as pd
 from cljax.runs.layout import RunPaths
 from cljax.runs.measures import measure
 from cljax.runs.results import RESULT_COLUMNS, to_csv
-from cljax.runs.spec import requested_courses
+from cljax.runs.spec import read_spec
 from cljax.runs.tables import write_tables
 from cljax.train.plan import prefix_tree
 
@@ -74,7 +74,8 @@ def write_scored_run(folder, methods, utterances, orderings, seeds=2, epochs=3, 
     write_run(folder, pd.DataFrame(columns=RESULT_COLUMNS), **config)
     (folder / "utterances.csv").write_text(to_csv(utterances), encoding="utf-8")
     voices = rng.normal(0, 0.4, len(utterances))[pd.factorize(utterances["speaker"])[0]]
-    for node in prefix_tree(requested_courses(config)):
+    spec = read_spec(folder)
+    for node in prefix_tree(spec.sequences):
         learned = "+".join(node.prefix).split("+")
         ages = utterances["task"].map({task: n for n, task in enumerate(learned[::-1])})
         forgets = 0.1 if node.method == "routed" else 0.2 + 0.2 * (len(node.method) % 3)
@@ -92,5 +93,5 @@ def write_scored_run(folder, methods, utterances, orderings, seeds=2, epochs=3, 
         place.mkdir(parents=True)
         (place / "scores.csv").write_text(to_csv(scores), encoding="utf-8")
         (place / "outcome.json").write_text(json.dumps(outcome))
-    write_tables(folder, config)
+    write_tables(folder, spec)
     return folder

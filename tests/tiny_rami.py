@@ -10,7 +10,7 @@ from toy_speech import ToyDetector
 
 from cljax.data.simulation.fakes import FakeSettings, simulate_protocols
 from cljax.files import cache_folder
-from cljax.presets import rami
+from cljax.systems import aasist
 
 CORPUS = FakeSettings(
     train_utterances=8, dev_utterances=8, eval_utterances=8, talkers=3, clip_seconds=0.2
@@ -39,4 +39,4 @@ def cheap_head(monkeypatch):
 
     The whole class is replaced: JAX would serve programs of a patched one to later tests.
     """
-    monkeypatch.setattr(rami, "SpeechDetector", ToyDetector)
+    monkeypatch.setattr(aasist, "SpeechDetector", ToyDetector)

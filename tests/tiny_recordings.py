@@ -15,9 +15,10 @@ from cljax.data.audio import Preprocessing
 from cljax.data.manifest import read_manifest
 from cljax.models.compute import Compute
 from cljax.models.malrad import MAlradSizes
-from cljax.presets.remasc import Remasc
-from cljax.sweeps.experiment import Experiment
+from cljax.runs.spec import RunSpec
+from cljax.sweeps.experiment import Experiment, Setup
 from cljax.sweeps.folder import run_experiment
+from cljax.systems.malrad import MAlradSystem
 from cljax.train.schedule import Schedule
 
 RATE_HZ, SAMPLES = 16_000, 512
@@ -71,19 +72,15 @@ class CheapArrayModel(nn.Module):
 
 
 def use_cheap_model(monkeypatch):
-    for module in ("remasc", "detector"):
-        monkeypatch.setattr(f"cljax.runs.{module}.MAlrad", CheapArrayModel)
+    monkeypatch.setattr("cljax.systems.malrad.MAlrad", CheapArrayModel)
 
 
 def train(manifest, folder, methods, orderings="", seeds=1, references=False, **changes):
-    benchmark = Remasc(
-        dataclasses.replace(read_manifest(manifest), simulated=True),
-        Preprocessing(RATE_HZ, SAMPLES, microphones=2),
-        SIZES,
-        SCHEDULE,
-    )
-    benchmark = dataclasses.replace(benchmark, **changes)
-    run_experiment(Experiment(benchmark, methods, orderings, seeds, references), folder)
+    """The changes are the description's."""
+    corpus = dataclasses.replace(read_manifest(manifest), simulated=True)
+    system = MAlradSystem(SIZES, Preprocessing(RATE_HZ, SAMPLES, microphones=2), SCHEDULE)
+    setup = Setup(corpus, system, RunSpec(benchmark="remasc", **changes))
+    run_experiment(Experiment(setup, methods, orderings, seeds, references), folder)
     return folder
 
 

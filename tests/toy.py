@@ -12,11 +12,14 @@ from cljax.data.cache import digest
 from cljax.data.corpus import Corpus
 from cljax.models.layers import BatchNorm, Linear
 from cljax.models.output import Output
-from cljax.sweeps.experiment import Prepared
+from cljax.runs.spec import RunSpec
+from cljax.strategies.base import BEAMFORMER
+from cljax.sweeps.experiment import Setup
+from cljax.systems.base import ARRAY, System
 from cljax.train.devices import Hardware
 from cljax.train.feed import Feed
 from cljax.train.passes import LiveTask
-from cljax.train.problem import ArraySource, Network, Problem
+from cljax.train.problem import ArraySource
 from cljax.train.schedule import Schedule
 from cljax.train.task import Runner
 
@@ -63,42 +66,49 @@ def toy_data(tasks=3, train=16, seed=0):
     )
 
 
-@dataclasses.dataclass(frozen=True)
-class Toy:
-    table: pd.DataFrame
-    points: np.ndarray
-    schedule: Schedule = SCHEDULE
+@dataclasses.dataclass(frozen=True, eq=False)
+class ToySystem(System):
+    """It holds its inputs, so that even a problem for estimates can be trained."""
+
     model: nn.Module = ToyModel(dropout=0.1)  # noqa: RUF009
-    method_defaults: dict = dataclasses.field(default_factory=dict)
+    schedule: Schedule = SCHEDULE
+    name: str = "toy"
+    points: np.ndarray | None = None
 
-    @property
-    def corpus(self):
-        return Corpus(Path("toy"), self.table, tuple(self.table["task"].unique()), simulated=True)
+    offers = (BEAMFORMER, ARRAY)
 
-    def identity(self):
-        return {"benchmark": "remasc", "recipe": "default", "selection": "dev", "settings": {}}
+    def module(self):
+        return self.model
 
-    def sketch(self):
-        return Problem(Network(self.model), self.table, ArraySource(self.points))
+    def blank(self, rows=1):
+        return ArraySource(self.points)
 
-    def prepare(self, on_progress=None):
-        return Prepared(self.sketch(), {"data_fingerprint": digest(self.points.tolist())})
+    def prepare(self, corpus, on_progress=None):
+        return self.blank(), digest(self.points.tolist())
 
-    def cache_bytes(self, methods):
+    def cache_bytes(self, corpus, strategies):
         return 0
 
 
-def toy(**changes):
-    return dataclasses.replace(Toy(*toy_data()), **changes)
+def toy_corpus(table):
+    return Corpus(Path("toy"), table, tuple(table["task"].unique()), simulated=True)
+
+
+def toy(table=None, points=None, *, method_defaults=None, **changes):
+    """A `Setup`, by default of `toy_data()`. The changes are the system's."""
+    if table is None:
+        table, points = toy_data()
+    system = ToySystem(points=points, **changes)
+    return Setup(toy_corpus(table), system, RunSpec(benchmark="remasc"), method_defaults)
 
 
 def live_task(strategy, index=0, *, benchmark=None, seed=0, pool_rows=32, **schedule):
     """Task `index + 1` of a benchmark, as a strategy sees it."""
     benchmark = benchmark or toy(model=ToyModel())
-    problem, name = benchmark.sketch(), str(index + 1)
+    problem, name = benchmark.problem(), str(index + 1)
     feed = Feed(problem.split("train", [name], strategy.inputs), pool_rows)
     untrained = problem.network.initialise(seed, problem.source.row(()))
-    schedule = dataclasses.replace(benchmark.schedule, **schedule)
+    schedule = dataclasses.replace(benchmark.system.schedule, **schedule)
     return LiveTask(name, index, seed, strategy, schedule, problem.network, feed, untrained)
 
 

@@ -30,10 +30,12 @@ if __name__ == "__main__":
     store.MAX_QUEUED_BYTES = 0
     hosts, updates = process.set_up_process(int(devices)), itertools.count()
 
-    def on_status(status):
+    def show(label, done, total):
+        if label != "Training":
+            return
         if [str(next(updates))] == fatal:
             os.kill(os.getpid(), signal.SIGKILL)
-        print(status.trainings_left, flush=True)
+        print(total - done, flush=True)
 
     if "FILE_BYTES" in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 1e9)
@@ -45,7 +47,7 @@ if __name__ == "__main__":
             hardware=Hardware(split_batches="SPLIT_BATCHES" in os.environ),
             keeping=Keeping(snapshot_seconds=0),
             hosts=hosts,
-            on_status=on_status,
+            show=show,
         )
     except InputError as error:
         sys.exit(str(error))

@@ -7,13 +7,16 @@ import flax.linen as nn
 import jax
 import numpy as np
 from tiny_backbones import tiny_config
-from toy import SCHEDULE, Toy, toy_data
+from toy import ToySystem, toy_corpus, toy_data
 
 from cljax.models.backbones import random_backbone
 from cljax.models.layers import BatchNorm, Linear
 from cljax.models.output import Output
 from cljax.models.speech import HEAD_ONLY, SpeechDetector, frozen_inputs
-from cljax.train.problem import Network, Problem
+from cljax.runs.spec import RunSpec
+from cljax.strategies.base import BACKBONE
+from cljax.sweeps.experiment import Setup
+from cljax.train.problem import Network
 
 SAMPLES = 1700
 NAMES = ("features", "query", "embedded", "encoded", "summary")
@@ -49,17 +52,19 @@ class DictSource:
         pass
 
 
-@dataclasses.dataclass(frozen=True)
-class ToySpeech(Toy):
+@dataclasses.dataclass(frozen=True, eq=False)
+class ToySpeech(ToySystem):
     backbone: object = None
-    inputs: object = None
+    arrays: dict | None = None
 
-    def identity(self):
-        return super().identity() | {"benchmark": "rami"}
+    offers = (BACKBONE,)
 
-    def sketch(self):
-        network = Network(self.model, {"backbone": self.backbone.weights})
-        return Problem(network, self.table, DictSource(self.inputs))
+    @functools.cached_property
+    def network(self):
+        return Network(self.model, {"backbone": self.backbone.weights})
+
+    def blank(self, rows=1):
+        return DictSource(self.arrays)
 
 
 @functools.cache
@@ -72,5 +77,7 @@ def toy_speech(family="xls-r", **config):
     waveforms = (noise + 3 * table["label"].to_numpy()[:, None] * tones).astype(np.float32)
     compute = jax.jit(functools.partial(frozen_inputs, backbone.config, NAMES))
     inputs = jax.device_get(compute(backbone.weights, waveforms))
-    model = ToyDetector(backbone.config)
-    return ToySpeech(table, points, SCHEDULE, model, backbone=backbone, inputs=inputs)
+    system = ToySpeech(
+        ToyDetector(backbone.config), points=points, backbone=backbone, arrays=inputs
+    )
+    return Setup(toy_corpus(table), system, RunSpec(benchmark="rami"))

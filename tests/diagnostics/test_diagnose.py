@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from cljax.cli.options import SweepOptions
 from cljax.cli.sweep import run_sweep
-from toy import Toy, toy, toy_data
+from toy import toy, toy_data
 from toy_speech import SAMPLES, ToySpeech, toy_speech
 
 import cljax
@@ -27,7 +27,7 @@ from cljax.train.task import Runner
 ONE = Experiment(toy(), "naive,gpm,tsb+ewc", "2-1-3", references=False)
 # Two orderings, so that the sweep drops GPM's notes.
 TWO = dataclasses.replace(ONE, orderings="2-1-3,2-3-1")
-PROBLEM = toy().sketch()
+PROBLEM = toy().problem()
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -116,7 +116,7 @@ def test_cosines_match_plain_autodiff(run, tables):
 def test_the_sample_is_bounded_balanced_and_split_in_two():
     table, points = toy_data(tasks=1, train=2000)
     table.loc[:999, "label"] = 1
-    first, second = halves(Toy(table, points).sketch(), "1")
+    first, second = halves(toy(table, points).problem(), "1")
     assert not set(first) & set(second)
     for rows in (first, second):
         assert np.bincount(table["label"][rows]).tolist() == [64, 64]
@@ -204,7 +204,7 @@ def test_unfinished_sequences_are_left_out(copy):
 
 def test_other_data_and_an_empty_bound_are_refused(run):
     with pytest.raises(InputError, match="the data differs"):
-        cljax.diagnose(dataclasses.replace(ONE, benchmark=Toy(*toy_data(seed=1))), run.folder)
+        cljax.diagnose(dataclasses.replace(ONE, setup=toy(*toy_data(seed=1))), run.folder)
     with pytest.raises(InputError, match="--diagnose-sequences must be 1 or more"):
         run_sweep(SweepOptions(out=run.folder, diagnose_sequences=0), ONE, Hosts())
 

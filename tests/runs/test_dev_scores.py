@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from toy import Toy, toy, toy_data
+from toy import toy, toy_data
 
 import cljax
 from cljax.errors import InputError
@@ -33,7 +33,7 @@ def no_figures(monkeypatch):
 
 
 def test_dev_results_are_the_final_models_on_every_task(grid):
-    dev, run, problem = read_eers(grid / "dev_results.csv"), cljax.load_run(grid), toy().sketch()
+    dev, run, problem = read_eers(grid / "dev_results.csv"), cljax.load_run(grid), toy().problem()
     assert len(dev) == 3 * 2 * 3 and set(dev["step"]) == {2} and "naive" not in set(dev["method"])
     for row in dev.itertuples():
         split = problem.split("dev", [row.task], ())
@@ -45,7 +45,7 @@ def test_dev_results_are_the_final_models_on_every_task(grid):
 def test_test_audio_cannot_change_the_choice(grid, tmp_path):
     table, points = toy_data()
     points[table["split"] == "test"] *= -3
-    run_experiment(dataclasses.replace(GRID, benchmark=Toy(table, points)), tmp_path / "run")
+    run_experiment(dataclasses.replace(GRID, setup=toy(table, points)), tmp_path / "run")
     before = write_report([grid], tmp_path / "before")
     after = write_report([tmp_path / "run"], tmp_path / "after")
     assert before.choices["chosen"].sum() == 1 and before.choices["dev_eer"].nunique() > 1

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from toy import SCHEDULE, Toy, toy, toy_data
+from toy import SCHEDULE, toy, toy_data
 
 import cljax
 from cljax.errors import InputError
@@ -51,7 +51,7 @@ def test_results_come_from_the_stored_weights(study):
     rows = study.results.query(
         "method == 'naive' and ordering == '1-3-2' and seed == 1 and step == 1"
     )
-    problem = toy().sketch()
+    problem = toy().problem()
     for task in "123":
         test = problem.split("test", [task], ())
         output, _ = problem.network(study.state("naive", "1-3", 1), test.read(np.arange(14)), None)
@@ -81,7 +81,7 @@ def test_a_result_does_not_depend_on_what_else_is_trained(study, small):
 def test_test_audio_changes_nothing_that_is_trained_or_selected(small, tmp_path):
     table, points = toy_data()
     points[table["split"] == "test"] *= -3
-    other = run(dataclasses.replace(SMALL, benchmark=Toy(table, points)), tmp_path)
+    other = run(dataclasses.replace(SMALL, setup=toy(table, points)), tmp_path)
     chex.assert_trees_all_equal(other.state("gpm", "1-2-3"), small.state("gpm", "1-2-3"))
     assert other.history.equals(small.history) and not other.results.equals(small.results)
 
@@ -151,14 +151,14 @@ def test_more_seeds_orderings_and_methods_extend_a_run(study, small, tmp_path):
             toy(schedule=dataclasses.replace(SCHEDULE, epochs=4)),
             "training/epochs was 3, and is now 4",
         ),
-        (Toy(*toy_data(seed=1)), "the data differs"),
+        (toy(*toy_data(seed=1)), "the data differs"),
         (toy(method_defaults={"gpm": {"share": 0.5}}), "gpm/settings/share was 0.97"),
     ],
 )
 def test_other_changes_are_refused_by_name(small, benchmark, message):
     before = contents(small.folder)
     with pytest.raises(InputError, match=message):
-        run(dataclasses.replace(SMALL, benchmark=benchmark), small.folder)
+        run(dataclasses.replace(SMALL, setup=benchmark), small.folder)
     assert contents(small.folder) == before
 
 

@@ -9,7 +9,7 @@ import pytest
 import treescope
 from hypothesis import given
 from hypothesis import strategies as st
-from toy import Toy, toy_data
+from toy import toy, toy_data
 
 import cljax
 from cljax.cli import remasc
@@ -43,7 +43,7 @@ def run(tmp_path_factory):
         speaker="007",
     )
     folder = tmp_path_factory.mktemp("run")
-    run_experiment(Experiment(Toy(named, points), f"naive,{METHOD}", references=False), folder)
+    run_experiment(Experiment(toy(named, points), f"naive,{METHOD}", references=False), folder)
     return cljax.load_run(folder)
 
 
@@ -191,7 +191,7 @@ def test_a_manifests_tasks_go_by_the_names_it_gave_them(tmp_path, monkeypatch):
     monkeypatch.setattr(Toy, "identity", lambda self: identity(self) | own)
     table, points = toy_data()
     table["task"] = table["task"].map(dict(zip("123", keys, strict=True)))
-    run_experiment(Experiment(Toy(table, points), "routed"), tmp_path)
+    run_experiment(Experiment(toy(table, points), "routed"), tmp_path)
     run = cljax.load_run(tmp_path)
 
     assert set(run.results["task"]) == {*names, "pooled"}

@@ -1,7 +1,7 @@
 import chex
 import numpy as np
 import pytest
-from toy import Toy, live_task, toy, toy_data
+from toy import live_task, toy, toy_data
 
 import cljax
 from cljax.report import write_report
@@ -19,9 +19,9 @@ def test_every_ordering_equals_ridge_regression_on_all_tasks_at_once(tmp_path):
     run_experiment(Experiment(benchmark, method, "all", references=False), tmp_path)
     run, table = cljax.load_run(tmp_path), benchmark.table
     random = run.state(method, "1").memory["expansion"]
-    dense = np.zeros((24, benchmark.points.shape[1]))
+    dense = np.zeros((24, benchmark.system.points.shape[1]))
     np.add.at(dense, (np.arange(24)[:, None], random["inputs"]), random["factors"])
-    units = np.cos(benchmark.points @ dense.T + random["phases"])
+    units = np.cos(benchmark.system.points @ dense.T + random["phases"])
 
     train = table[table["split"] == "train"]
     shares = 1 / train.groupby(["task", "label"])["id"].transform("size").to_numpy() / 6
@@ -40,7 +40,7 @@ def test_every_ordering_equals_ridge_regression_on_all_tasks_at_once(tmp_path):
 
 def test_state_does_not_grow_with_utterances_or_tasks():
     def fitted(utterances, tasks):
-        strategy, benchmark = Analytic(units=8), Toy(*toy_data(train=utterances))
+        strategy, benchmark = Analytic(units=8), toy(*toy_data(train=utterances))
         state = live_task(strategy).untrained
         for index in range(tasks):
             state = strategy.finish_task(state, live_task(strategy, index, benchmark=benchmark))
@@ -51,10 +51,10 @@ def test_state_does_not_grow_with_utterances_or_tasks():
 
 @pytest.mark.parametrize("pool_rows", [8, 64])
 def test_a_pass_gives_each_utterance_once_however_it_streams(pool_rows):
-    benchmark = Toy(*toy_data(train=19))
+    benchmark = toy(*toy_data(train=19))
     task = live_task(Analytic(), benchmark=benchmark, pool_rows=pool_rows)
     seen = np.concatenate([x for x, _ in task.each(labelled_features, task.untrained)])
-    np.testing.assert_array_equal(np.sort(seen, 0), np.sort(benchmark.points[:19], 0))
+    np.testing.assert_array_equal(np.sort(seen, 0), np.sort(benchmark.system.points[:19], 0))
 
 
 def test_a_dry_run_counts_its_memory_and_no_steps(tmp_path):

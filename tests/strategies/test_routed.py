@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
-from toy import Toy, ToyModel, live_task, toy_data
+from toy import ToyModel, live_task, toy, toy_data
 
 import cljax
 from cljax.errors import InputError
@@ -24,7 +24,7 @@ def rooms(train=16):
     """The toy tasks, each moved far along the last axis, which says nothing of the class."""
     table, points = toy_data(train=train)
     points[:, -1] += 20 * (table["task"].astype(int).to_numpy() - 2)
-    return Toy(table, points, model=ToyModel())
+    return toy(table, points, model=ToyModel())
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_state_does_not_grow_with_the_utterances():
 
 def test_the_accelerators_form_gives_the_same_scores(run, monkeypatch):
     benchmark, state = rooms(), run.state("routed", "2-1-3")
-    network, points = benchmark.sketch().network, benchmark.points[::9]
+    network, points = benchmark.problem().network, benchmark.system.points[::9]
     looped = Routed().forward(network, state, points, None)[0]
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     chex.assert_trees_all_close(
