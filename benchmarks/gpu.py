@@ -31,11 +31,13 @@ import jax
 from benchmarks import agreement, harness
 from benchmarks.harness import EAGER, TUNED, Row, Section
 from benchmarks.speech_jobs import Ours
-from cljax.diagnostics.throughput import TABLE_LANES, Timing, Workload, race, table_work
+from cljax.diagnostics.throughput import TABLE_LANES, Workload, table_work
 from cljax.models.backbones import XLS_R_300M, random_backbone
 from cljax.models.compute import Compute
 from cljax.presets import rami, remasc
 from cljax.sweeps.process import set_up_process
+from cljax.sweeps.timing import Timing, race
+from cljax.systems import OnFrames
 
 WORKS = {"naive": "naive step", "gpm": "gpm step", "scoring": "scoring", "head": "head step"}
 SECTIONS = ("check", *WORKS, "compiled", "forms")
@@ -65,12 +67,13 @@ ENVIRONMENT = harness.RETAINING_ALLOCATOR | {"CUDA_DEVICE_MAX_CONNECTIONS": "32"
 
 def _workload(quick: bool, compute: Compute = DEFAULT) -> Workload:
     if quick:
-        brief = dataclasses.replace(remasc.SMALL, samples=1024)
-        return Workload(brief, compute, batches=2, gpm_rank=8)
+        brief = dataclasses.replace(remasc.SMALL.preprocessing, samples=1024)
+        system = dataclasses.replace(remasc.SMALL, preprocessing=brief)
+        return Workload(system, compute, batches=2, gpm_rank=8)
     return Workload(compute=compute)
 
 
-def _head_shape(quick: bool) -> tuple[rami.Scale, int]:
+def _head_shape(quick: bool) -> tuple[OnFrames, int]:
     return (rami.SMALL, 2) if quick else (rami.PAPER, rami.PAPER.schedule.batch_size)
 
 
@@ -123,8 +126,9 @@ def time_torch(work: str, settings: dict[str, Any], device: str, quick: bool) ->
     if device == "cpu":
         tuning = dataclasses.replace(tuning, cuda_graph=False, models=min(tuning.models, 2))
     if work == "head":
-        scale, batch = _head_shape(quick)
-        job = torch.head((batch, XLS_R_300M.frames(scale.samples), XLS_R_300M.width), tuning)
+        system, batch = _head_shape(quick)
+        frames = XLS_R_300M.frames(system.preprocessing.samples)
+        job = torch.head((batch, frames, XLS_R_300M.width), tuning)
     else:
         job = torch.scoring("naive", tuning) if work == "scoring" else torch.training(work, tuning)
     return race({"": job}, 1 if quick else 5)[""], tuning.models

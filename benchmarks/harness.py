@@ -21,8 +21,9 @@ import jax
 import numpy as np
 import psutil
 
-from cljax.diagnostics.throughput import Job, Timing, describe_devices
+from cljax.diagnostics.throughput import describe_devices
 from cljax.sweeps.process import set_up_process
+from cljax.sweeps.timing import Job, Timing
 from cljax.train.devices import compiler_options
 
 EAGER, TUNED = "torch eager", "torch tuned"

@@ -8,17 +8,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from cljax.diagnostics.throughput import Job
 from cljax.models.backbones import Backbone, cast_weights
 from cljax.models.compute import Compute
 from cljax.models.speech import HEAD_ONLY
-from cljax.presets import rami
-from cljax.systems.features import BlankFeatures, Caching, frozen_program
+from cljax.sweeps.timing import Job
+from cljax.systems import OnFrames
+from cljax.systems.features import frozen_program
+from cljax.systems.frames import METHODS
 from cljax.train.devices import Hardware
 from cljax.train.feed import Feed
 from cljax.train.methods import parse_methods
 from cljax.train.passes import LiveTask
-from cljax.train.problem import Split
+from cljax.train.problem import Network, Split
 from cljax.train.step import Lane, begin
 from cljax.train.task import Runner
 
@@ -28,22 +29,31 @@ class Ours:
     """Jobs that go through the same calls as a sweep. A unit is one utterance."""
 
     backbone: Backbone
-    scale: rami.Scale
+    system: OnFrames
     batch_size: int
     precision: Any = "float32"
     steps: int = 2
 
     @functools.cached_property
+    def _system(self) -> OnFrames:
+        """With this backbone's shape, so that none is downloaded."""
+        return dataclasses.replace(
+            self.system,
+            stored_config=self.backbone.config,
+            schedule=dataclasses.replace(self.system.schedule, batch_size=self.batch_size),
+            compute=Compute(self.precision),
+        )
+
+    @functools.cached_property
     def runner(self) -> Runner:
         weights = cast_weights(self.backbone.weights, self.precision)
-        backbone = dataclasses.replace(self.backbone, weights=weights)
-        network = rami.speech_network(backbone, self.scale.sizes, Compute(self.precision))
+        network = Network(self._system.module(), {"backbone": weights})
         layout = Hardware(split_batches=False).layout(1, self.batch_size)
         return Runner(layout, jax.device_put(network, layout.everywhere))
 
     def _feed(self, names: tuple[str, ...], steps: int) -> Feed:
         rng, rows = np.random.default_rng(0), steps * self.batch_size
-        shapes = BlankFeatures(self.backbone.config, self.scale.preprocessing, Caching()).row(names)
+        shapes = self._system.blank().row(names)
         noise = {n: rng.normal(size=(rows, *x.shape)).astype(x.dtype) for n, x in shapes.items()}
         split = Split(
             np.arange(rows, dtype=np.int32) % 2, lambda at: {n: x[at] for n, x in noise.items()}
@@ -51,8 +61,8 @@ class Ours:
         return Feed(split, self.steps * self.batch_size)
 
     def _second_task(self, name: str) -> Lane:
-        schedule = dataclasses.replace(self.scale.schedule, batch_size=self.batch_size)
-        (method,) = parse_methods(name, "rami", schedule, rami.METHODS)
+        schedule = self._system.schedule
+        (method,) = parse_methods(name, self.system.parts, schedule, METHODS)
         strategy, network = method.strategy, self.runner.network
         state = network.initialise(
             0, jax.tree.map(lambda x: x[0], self._feed((), 1).split.read(np.arange(1)))
@@ -91,9 +101,8 @@ class Ours:
 
     def caching(self, clips: int) -> Job:
         """The backbone's output, from waveforms."""
-        noise = np.random.default_rng(0).standard_normal((clips, self.scale.samples), np.float32)
-        program, weights = (
-            frozen_program(self.backbone.config, HEAD_ONLY),
-            self.runner.network.constants["backbone"],
-        )
+        shape = clips, self.system.preprocessing.samples
+        noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+        program = frozen_program(self.backbone.config, HEAD_ONLY)
+        weights = self.runner.network.constants["backbone"]
         return Job(lambda: np.asarray(program(weights, noise)["encoded"]).astype(np.float16), clips)

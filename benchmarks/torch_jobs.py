@@ -11,7 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.baselines.learner import Learner, Tuning, as_cuda_graph, head_step
 from benchmarks.harness import EAGER, Worker
-from cljax.diagnostics.throughput import MICROPHONES, Job, Workload
+from cljax.diagnostics.throughput import MICROPHONES, Workload
+from cljax.sweeps.timing import Job
 
 RETAINING = "torch eager, retaining allocator"
 CHANNELS_LAST = "torch channels-last"
@@ -52,7 +53,8 @@ class TorchWork:
 
     def _batch(self, size: int | None = None) -> tuple[Tensor, Tensor]:
         size = size or self.workload.batch_size
-        noise = torch.rand(size, MICROPHONES, self.workload.scale.samples, device=self.device)
+        samples = self.workload.system.preprocessing.samples
+        noise = torch.rand(size, MICROPHONES, samples, device=self.device)
         return noise * 2 - 1, torch.arange(size, device=self.device) % 2
 
     def _learner(self, method: str, tuning: Tuning) -> Learner:
