@@ -42,6 +42,12 @@ def _kernel_inputs(layer: nn.Module, args: Any, result: Any) -> dict[str, Array]
         return {"kernel": args[0]}
     if isinstance(layer, Conv):
         return {"kernel": _patches(layer, args[0][0])}
+    if isinstance(layer, nn.Conv) and layer.path and layer.feature_group_count == 1:
+        # With the identity for a kernel, a convolution gives its own patches.
+        *taps, _ = layer.variables["params"]["kernel"].shape
+        identity = jnp.eye(np.prod(taps)).reshape(*taps, -1)
+        bare = layer.clone(features=identity.shape[-1], use_bias=False, parent=None, name=None)
+        return {"kernel": bare.apply({"params": {"kernel": identity}}, args[0][:1])}  # type: ignore[dict-item]
     if isinstance(layer, Gates):
         return {"input_kernel": args[0], "hidden_kernel": recur(result)[:-1]}
     return {}

@@ -10,6 +10,7 @@ from cljax.models.layer_inputs import apply_watching_inputs
 from cljax.models.layers import BatchNorm, Conv, conv_norm
 from cljax.models.malrad import MAlrad, MAlradSizes
 from cljax.models.output import Output
+from cljax.models.own import Classifier
 from cljax.models.recurrent import BidirectionalGRU
 from cljax.models.speech import SpeechDetector
 from cljax.optim.paths import by_path
@@ -69,3 +70,16 @@ def test_every_kernel_of_both_models_is_watched(model, inputs, arguments):
     params, moments = jax.eval_shape(shapes)
     expected = {p: x.size // x.shape[-1] for p, x in params.items() if p.endswith("kernel")}
     assert {path: len(moment) for path, moment in moments.items()} == expected
+
+
+def test_a_linen_convolution_is_watched_through_its_patches():
+    class Body(nn.Module):
+        @nn.compact
+        def __call__(self, x, *, train):
+            return nn.Conv(5, [3], strides=2, padding="VALID", name="conv")(x).mean(1)
+
+    model, x = Classifier(Body()), np.random.default_rng(0).normal(size=(2, 9, 2)).astype("f")
+    variables = model.init(jax.random.key(0), x, train=False)
+    moments = apply_watching_inputs(model, variables, x, train=False).intermediates["input_moments"]
+    patches = np.stack([x[0, start : start + 3].ravel() for start in range(0, 7, 2)])
+    np.testing.assert_allclose(moments["body/conv/kernel"], patches.T @ patches, atol=1e-5)

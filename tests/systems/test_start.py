@@ -1,0 +1,1 @@
+"""A published detector as a run's first task."""
