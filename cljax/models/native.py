@@ -1,7 +1,7 @@
 """The accelerator's form of a stage: one fused norm and activation between XLA's convolutions.
 
 Nothing here merges the channels with another axis, so XLA is free to keep every wide array
-channels-last, as cuDNN wants it. See docs/kernels.md.
+channels-last, as cuDNN wants it. See docs/architecture.md.
 """
 
 from collections.abc import Callable

@@ -2,7 +2,7 @@
 
 The wide activations in the middle hold nearly all of a model's memory traffic, so they are worked
 on one tile at a time. The first convolution gathers its taps before its product and
-the second scatters them after: both shift only the narrow side. See docs/kernels.md.
+the second scatters them after: both shift only the narrow side. See docs/architecture.md.
 """
 
 from collections.abc import Callable

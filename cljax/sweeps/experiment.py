@@ -156,7 +156,7 @@ def _check_continuing(setup: Setup, start: State, methods: Sequence[Method]) -> 
     def fault(method: Method) -> str | None:
         trained = method.base or method
         if type((trained.first or trained).strategy) is not Strategy:
-            return "it has its own way of learning a first task"
+            return "it has its own way of learning a first task, or uses no weights"
         if START in setup.corpus.tasks:
             return None
         feed, strategy = Feed(problem.split("train", [START], ()), 1), method.strategy

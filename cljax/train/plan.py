@@ -183,7 +183,7 @@ def share_out(nodes: Sequence[Node], cost: Callable[[Node], float], hosts: int) 
         # Consecutive branches learn the same tasks, so that each host's calls stay wide.
         level = [branch for branch in branches if len(branch.prefix) == depth]
         level.sort(key=lambda branch: (branch.method, branch.prefix[::-1], branch.seed))
-        costs = [sum(map(cost, branches[branch])) for branch in level]
+        costs = [max(sum(map(cost, branches[branch])), 1) for branch in level]
         total = sum(costs)
         for branch, own, reached in zip(level, costs, itertools.accumulate(costs), strict=True):
             host = int((reached - own / 2) * hosts / total)

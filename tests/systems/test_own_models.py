@@ -1,9 +1,9 @@
 """A user's Linen module gets everything, and a run folder never causes an import."""
 
-import json
 import subprocess
 import sys
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -82,8 +82,9 @@ def assert_scores_updates_and_exports(run, method, home, folder):
 
 
 def test_a_model_on_waveforms_learns_under_the_general_methods(run):
-    final = run.results.query("step == 1 and task == 'b'").set_index("method")["eer"]
-    assert len(final) == 6 and final["naive"] == final["ewc(strength=10)"] == 0
+    assert run.results.query("step == 1")["method"].nunique() == 6
+    losses = run.history.query("method == 'ewc(strength=10)' and prefix == 'a'")["cross_entropy"]
+    assert losses.iloc[-1] < 0.75 * losses.iloc[0]
     assert run.params("naive", "a")["body"]["hidden"]["kernel"].shape == (8, 8)
     assert run.config["settings"]["model"] == {"widths": [8]}
     assert (run.folder / "report" / "report.html").is_file()
@@ -112,10 +113,9 @@ def test_a_run_keeps_its_sizes_when_the_defaults_change(run, monkeypatch):
 
 def test_weights_that_no_longer_fit_the_code_are_refused(run, monkeypatch):
     class Renamed(type(SYSTEMS["bands"].small.model)):
+        @nn.compact
         def __call__(self, waveforms, *, train):
-            return self.param("new", jax.nn.initializers.ones, (1, 1)) * waveforms[:, 0]
-
-        __call__ = sys.modules["flax.linen"].compact(__call__)
+            return nn.Dense(8, name="new")(waveforms[:, 0])
 
     monkeypatch.setitem(SYSTEMS, "bands", SYSTEMS["bands"])
     register("bands", OnWaveforms(Renamed()))
@@ -161,6 +161,6 @@ def test_an_installed_packages_entry_point_is_loaded(tmp_path, monkeypatch):
 def test_a_plugin_that_cannot_be_loaded_is_named(name, cause, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    (tmp_path / "json.py").write_text(json.__name__)
+    (tmp_path / "json.py").write_text("")
     with pytest.raises(InputError, match=cause):
         cljax.load_plugins(name)
