@@ -1,5 +1,7 @@
 """Training, updating and diagnosing from Python. The commands call these."""
 
+__lazy_modules__ = ["cljax.diagnostics.folder", "cljax.report.folder"]
+
 import contextlib
 import dataclasses
 import difflib
@@ -13,10 +15,13 @@ import pandas as pd
 from rich.console import Console
 
 from cljax.data.labels import GenuineLabel
+from cljax.data.listings import Reading
+from cljax.diagnostics.folder import check_diagnosable, for_people, write_diagnostics
 from cljax.errors import InputError
 from cljax.plugins import load_plugins
 from cljax.presets.common import Placed, hardware_of
 from cljax.presets.options import PRESETS, SweepOptions
+from cljax.report.folder import Pages, print_pages, print_report, write_report
 from cljax.runs.layout import REPORT_FOLDER
 from cljax.runs.results import DIAGNOSTICS_FOLDER, FAILURES_FILE, read_results
 from cljax.runs.run import Run, load_run
@@ -83,13 +88,11 @@ def update(
     set_up_process(alone=True)
     model = load_run(model) if isinstance(model, str | Path) else model
     saved, folder = model.find() if isinstance(model, Run) else model, Path(out).expanduser()
-    corpus = read_new_task(
-        saved, manifest, task, task_column, genuine_label=genuine_label, root=root
-    )
+    corpus = read_new_task(saved, manifest, task, Reading(genuine_label, root, task_column))
     for remark in corpus.remarks:
         screen.remark(remark)
     with screen.progress() as show:
-        learn_task(saved, corpus, folder, backbone=backbone, recompute=recompute, show=show)
+        learn_task(saved, saved.system(backbone, recompute=recompute), corpus, folder, show)
     return load_run(folder)
 
 
@@ -103,8 +106,6 @@ def diagnose(run: Run, *, sequences: int = 4) -> dict[str, pd.DataFrame]:
     Returns:
         The tables, by their files' names less `.csv`.
     """
-    from cljax.diagnostics.folder import write_diagnostics
-
     if getattr(run, "experiment", None) is None:
         raise InputError(
             "Diagnostics need the recordings. Give the run that cljax.sweep returns: with the same "
@@ -149,9 +150,6 @@ def train(
     on_finished: Callable[[], None] = lambda: None,
 ) -> None:
     """Trains an experiment, with any diagnostics that the options ask for."""
-    from cljax.diagnostics.folder import check_diagnosable, for_people, write_diagnostics
-    from cljax.report.folder import Pages, print_pages
-
     hardware, sequences = hardware_of(options), options.diagnose_sequences
     if options.diagnose:
         check_diagnosable(placed.experiment, sequences)
@@ -175,8 +173,6 @@ def train(
 
 
 def _report(folder: Path, screen: Screen) -> None:
-    from cljax.report import print_report, write_report
-
     _, results, failures = read_results(folder)
     if len(results):
         print_report(write_report([folder], folder / REPORT_FOLDER), Console(quiet=screen.quiet))

@@ -81,7 +81,7 @@ class Preprocessing:
         """What someone who uses such a model on their own recordings must know."""
         remark = (
             "This model was trained on the start of each file as it is, and keeps to that, so "
-            "silence or an offset can sway it. A new run on your recordings hears only speech."
+            "silence or an offset can sway it. One that you train from scratch hears only speech."
         )
         return (remark,) * (self.holds_speech and not self.speech)
 
@@ -148,16 +148,21 @@ def prepare(
         repeat = preprocessing.pad == "repeat"
         clips = np.pad(clips, widths, "wrap") if repeat else np.pad(clips, widths)
 
-    clip_axes = (-2, -1)
-    if preprocessing.normalise == "peak":
-        peak = np.maximum(clips.max(clip_axes, keepdims=True), -clips.min(clip_axes, keepdims=True))
-        clips /= np.where(peak < SILENT_PEAK, 1.0, peak)
-    elif preprocessing.normalise == "standard":
-        clips -= clips.mean(axis=clip_axes, keepdims=True)
-        clips /= np.sqrt(clips.var(axis=clip_axes, ddof=1, keepdims=True) + VARIANCE_FLOOR)
     prepared = np.zeros((*clips.shape[:-2], *preprocessing.shape), np.float32)
-    prepared[..., : clips.shape[-2], :] = clips
+    prepared[..., : clips.shape[-2], :] = normalised(clips, preprocessing)
     return prepared
+
+
+def normalised(clips: Any, preprocessing: Preprocessing) -> Any:
+    """The last step of `prepare`, for NumPy's arrays or inside a JAX program."""
+    numpy, over = clips.__array_namespace__(), {"axis": (-2, -1), "keepdims": True}
+    if preprocessing.normalise == "peak":
+        peak = numpy.maximum(clips.max(**over), -clips.min(**over))
+        return clips / numpy.where(peak < SILENT_PEAK, 1.0, peak)
+    if preprocessing.normalise == "standard":
+        clips = clips - clips.mean(**over)
+        return clips / numpy.sqrt(clips.var(ddof=1, **over) + VARIANCE_FLOOR)
+    return clips
 
 
 def windows(

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from safetensors.numpy import save
 
 from cljax.data import speech
-from cljax.data.audio import SILENT_PEAK, VARIANCE_FLOOR, Preprocessing
+from cljax.data.audio import normalised
 from cljax.data.output import new_folder
 from cljax.detect.detector import Detector
 from cljax.errors import InputError
@@ -71,7 +71,7 @@ def export_detector(
 
         def step(rows: Array) -> Array:
             clips, usable = jax.vmap(partial(_heard, detector))(waveforms[rows])
-            clips = _normalised(clips, detector.preprocessing)
+            clips = normalised(clips, detector.preprocessing)
             inputs = detector.system.traced_inputs(clips, detector.strategy.inputs, constants)
             state = detector.state._replace(**given)
             logits = detector.strategy.forward(network, state, inputs, None)[0].logits
@@ -112,18 +112,6 @@ def _heard(detector: Detector, clip: Float[Array, "microphone sample"]) -> tuple
     kept /= jnp.sqrt(jnp.square(kept * filled).sum() * share / len(kept))
     usable &= count >= speech.MIN_SAMPLES
     return jnp.where(usable & (filled | (preprocessing.pad == "repeat")), kept, 0), usable
-
-
-def _normalised(clips: Clips, preprocessing: Preprocessing) -> Clips:
-    """The last step of `cljax.data.audio.prepare`, inside a program."""
-    axes = (1, 2)
-    if preprocessing.normalise == "none":
-        return clips
-    if preprocessing.normalise == "peak":
-        peak = jnp.abs(clips).max(axes, keepdims=True)
-        return clips / jnp.where(peak < SILENT_PEAK, 1.0, peak)
-    centred = clips - clips.mean(axes, keepdims=True)
-    return centred / jnp.sqrt(centred.var(axes, ddof=1, keepdims=True) + VARIANCE_FLOOR)
 
 
 def _describe(detector: Detector) -> dict[str, Any]:

@@ -21,10 +21,6 @@ def _band_means() -> Float[np.ndarray, "band frequency"]:
     return (inside / inside.sum(1, keepdims=True)).astype(np.float32)
 
 
-STATISTICS = 10 * len(_band_means())
-"""How many an array's recording has. One microphone gives seven for each band."""
-
-
 def acoustic_statistics(
     waveforms: Float[Array, "batch microphone sample"],
 ) -> Float[Array, "batch statistic"]:

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-Rows = Float[np.ndarray, "rank size"]
+Rows = Float[np.ndarray, "_rank size"]
 # Eigenvalues of a Gram matrix below this share of the largest are rounding.
 _NOISE = 1e-13
 _FLOAT32_NOISE = 1e-6

@@ -50,13 +50,10 @@ def threshold_tables(
     note = f"{_INTERVALS} Pooled EER is one EER over all test scores. "
     if details.thresholds.empty:
         note += "There are no error rates, since no threshold from dev data is stored."
-        # RAMI's first table has the pooled EER.
-        return (
-            []
-            if merged.benchmark.pools_scores
-            else [_of_summary(summary, columns, "one_threshold", title, note)]
-        )
-    note += f"The rest are means over {word}s at a threshold fixed on dev data."
+        table = _of_summary(summary, columns, "one_threshold", title, note)
+        return [] if merged.benchmark.pools_scores else [table]  # The first table has it then.
+    note += f"The rest are means over {word}s at a threshold fixed on dev data. "
+    note += "actDCF is the actual detection cost."
     tables = [_of_summary(summary, columns, "one_threshold", title, note)]
     final = _final_step(details.thresholds, sequences)
     rows = [

@@ -69,12 +69,7 @@ def add_legend(figure: Figure, handles: Any, names: Sequence[str]) -> None:
     labels = [wrap(name, 32) for name in names]
     longest = max(len(line) for label in labels for line in label.split("\n"))
     columns = max(1, int(figure.get_figwidth() / (0.7 + 0.075 * longest)))
-    # Before Matplotlib 3.10, a legend dropped a label that it was given with a leading underscore.
-    legend = figure.legend(
-        handles, ["label"] * len(labels), loc="outside lower center", ncols=columns, handlelength=3
-    )
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(label)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=3)
     figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(labels) / columns) - 1))
 
 

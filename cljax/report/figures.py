@@ -25,8 +25,8 @@ CAPTIONS = {
     "forgetting_curves": "A rising line is forgetting.",
     "ae_by_first_and_last": "How much the place of a task in the ordering matters.",
     "det_curves": (
-        "Both axes are on the normal-deviate scale, and lower left is better. A curve crosses the "
-        "diagonal at its EER. Rates under 0.05% are drawn along the axes."
+        "Detection error trade-off, on normal-deviate axes: lower left is better. A curve crosses "
+        "the diagonal at its EER. Rates under 0.05% are drawn along the axes."
     ),
     "learning_curves": "The kept model of each step is that of its best epoch, not its last.",
 }

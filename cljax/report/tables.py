@@ -121,12 +121,15 @@ def _summary(merged: Merged, summary: pd.DataFrame) -> Table:
         if "ae" in cells:
             rows.append([method, str(of_method["n"].max()), *(cells.get(m, "") for m in headings)])
     reading = (
-        "Lower is better. AF is average forgetting, which counts an improvement as zero; FM is "
-        "its signed form."
+        "AF is average forgetting, which counts an improvement as zero; FM, the forgetting "
+        "measure, is its signed form. Lower is better."
         if merged.benchmark.pools_scores
-        else "Higher is better for BWT and FWT, lower for the rest."
+        else "AE is the average EER after the last task, AIE the average incremental EER, FM the "
+        "forgetting measure and IM the intransigence measure: lower is better. BWT and FWT are "
+        "backward and forward transfer: higher is better."
     )
-    note = f"Means over n sequences (orderings and seeds), ± 95% t interval if n > 1. {reading}"
+    note = "Means over n sequences (orderings and seeds), ± 95% t interval if n > 1. "
+    note += f"EER is the equal error rate. {reading}"
     return Table("summary", "Results, %", ["Method", "n", *headings.values()], rows, note)
 
 

@@ -4,28 +4,11 @@ from collections.abc import Sequence
 
 import jax
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from cljax.models.output import Output
 from cljax.strategies.base import Batch, Entries, Forward, State, Step, Strategy, Task, settings
 from cljax.strategies.checks import check_setting
-
-
-def as_teacher(state: State) -> Entries:
-    """All that inference needs of a finished task, for a note.
-
-    `start_task` would be too late for this copy: another method may have reset parameters by then.
-    """
-    return state._replace(notes={})._asdict()
-
-
-def distillation(
-    model: Forward, teacher: Entries, batch: Batch, output: Output, temperature: float
-) -> Float[Array, ""]:
-    """T² times the mean KL divergence from the teacher's softened answers to the student's."""
-    taught = model(State(**teacher), batch.inputs, None)[0].logits
-    student, target = (jax.nn.log_softmax(x / temperature) for x in (output.logits, taught))
-    return temperature**2 * optax.losses.kl_divergence_with_log_targets(student, target).mean()
 
 
 @settings
@@ -43,20 +26,26 @@ class LwF(Strategy):
     paper = "Li and Hoiem, ECCV 2016"
     carries = "the previous detector"
     starts_plain = True
+    prefix = ""  # Of its entries' names, which a subclass must not share.
 
     def __post_init__(self) -> None:
         check_setting("temperature", self.temperature, positive=True)
 
     def recall(self, notes: Sequence[Entries], shared: Sequence[str]) -> Entries:
-        return {"teacher": notes[-1]["teacher"]} if notes else {}
+        name = f"{self.prefix}teacher"
+        return {name: notes[-1][name]} if notes else {}
 
     def losses(
         self, model: Forward, state: State, batch: Batch, output: Output, step: Step
     ) -> dict[str, Array]:
-        if "teacher" not in state.notes:
+        """T² times the mean KL divergence from the teacher's softened answers to the student's."""
+        if not (teacher := state.notes.get(f"{self.prefix}teacher")):
             return {}
-        loss = distillation(model, state.notes["teacher"], batch, output, self.temperature)
-        return {"distillation": self.weight * loss}
+        both = output.logits, model(State(**teacher), batch.inputs, None)[0].logits
+        student, target = (jax.nn.log_softmax(x / self.temperature) for x in both)
+        divergence = optax.losses.kl_divergence_with_log_targets(student, target).mean()
+        return {f"{self.prefix}distillation": self.weight * (self.temperature**2 * divergence)}
 
     def note(self, state: State, task: Task) -> Entries:
-        return {"teacher": as_teacher(state)}
+        # `start_task` would be too late for this copy: another method may have reset parameters.
+        return {f"{self.prefix}teacher": state._replace(notes={})._asdict()}

@@ -25,7 +25,7 @@ def results(findings: Findings, summary: pd.DataFrame) -> Table:
     design = findings.design
     headings = {metric: POOLED_HEADINGS[metric] for metric in design.metrics}
     forgetting = "AF is average forgetting. " * ("af" in headings)
-    note = f"{INTERVALS} {forgetting}Lower is better. {design.note}"
+    note = f"{INTERVALS} EER is the equal error rate. {forgetting}Lower is better. {design.note}"
     return _means(findings, summary, headings, "results", f"{design.title}, %", note)
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import pandas as pd
 
 from cljax.data.corpus import Corpus
-from cljax.data.labels import GenuineLabel
 from cljax.data.listings import Reading
 from cljax.data.manifest import inspect_manifest
 from cljax.data.speechless import without_speechless
@@ -25,8 +24,9 @@ from cljax.runs.saved import Saved, stored_system
 from cljax.runs.spec import RunSpec
 from cljax.runs.store import RunStore, read_outcome, write_text, writing_to
 from cljax.sweeps.experiment import Plan, Setup, asking_for, check_trainable
-from cljax.sweeps.folder import Show, opened, unseen
+from cljax.sweeps.folder import Show, opened
 from cljax.sweeps.leaks import read_heard
+from cljax.systems import System
 from cljax.train.lineage import ancestry
 from cljax.train.methods import by_key
 from cljax.train.plan import REFERENCES, START, Node, TaskSequence
@@ -34,30 +34,15 @@ from cljax.train.problem import Problem
 from cljax.train.sweep import Keeping, Sweep
 
 
-def read_new_task(
-    saved: Saved,
-    manifest: Path | str,
-    task: str | None = None,
-    task_column: str | None = None,
-    *,
-    genuine_label: GenuineLabel = None,
-    root: Path | str | None = None,
-) -> Corpus:
+def read_new_task(saved: Saved, manifest: Path | str, task: str | None, reading: Reading) -> Corpus:
     """A manifest's one new task, and the test sets of learned tasks that are still on disk.
 
-    Args:
-        saved: The model that will learn it.
-        manifest: As for `cljax run`.
-        task: Which to take if several are new, or the name to give it if the manifest has no
-            task column. By default that name is the next number.
-        task_column: The column that names the tasks, if it is not `task`.
-        genuine_label: Which digit means genuine, if the labels are 0 and 1.
-        root: The folder at which relative paths start; by default the manifest's own.
+    A task without a name gets the next number.
     """
     learned, heard = saved.sequence.ordering, stored_system(saved.folder, saved.spec).preprocessing
     numbers = map(str, itertools.count(len(learned) + 1))
     name = task or next(number for number in numbers if number not in learned)
-    corpus, problems = inspect_manifest(manifest, Reading(genuine_label, root, task_column), name)
+    corpus, problems = inspect_manifest(manifest, reading, name)
     table = corpus.table
     titles = dict(table[["task", "task_title"]].drop_duplicates().to_numpy())
     only_tested = tuple(f"task {titles[k]!r} has no training rows" for k in learned if k in titles)
@@ -128,27 +113,11 @@ def _untested_before(saved: Saved, ids: pd.Series) -> list[str]:
     return [name for name in ids if name.rpartition("/")[2] not in names]
 
 
-def learn_task(
-    saved: Saved,
-    corpus: Corpus,
-    folder: Path,
-    *,
-    backbone: Path | str | None = None,
-    recompute: bool = False,
-    show: Show = unseen,
-) -> None:
-    """Trains what the next step of `saved`'s sequence would have been. The same call resumes.
-
-    Args:
-        saved: Its run is only read.
-        corpus: From `read_new_task`.
-        folder: The new run, which holds the whole sequence.
-        backbone: Where the run's backbone is, if it has moved.
-        recompute: Save memory by recomputing activations in the backward pass.
-    """
+def learn_task(saved: Saved, system: System, corpus: Corpus, folder: Path, show: Show) -> None:
+    """Trains what the next step of `saved`'s sequence would have been, into a run of it all."""
     sequence = saved.sequence._replace(ordering=(*saved.sequence.ordering, *corpus.tasks))
     notes, methods = _check(saved, sequence, folder), [saved.method]
-    setup = Setup(corpus, saved.system(backbone, recompute=recompute), saved.spec)
+    setup = Setup(corpus, system, saved.spec)
     check_trainable(setup)
     spec = asking_for(_described(saved, setup), methods, [sequence.ordering], sequence.seed + 1)
     # Without parents, so that the sweep asks nothing of the earlier tasks' data.
