@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import pytest
+import shapes  # noqa: F401
 from hypothesis import settings
 
 from cljax.train.mappings import drop_programs_if_crowded

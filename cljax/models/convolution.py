@@ -16,11 +16,12 @@ from jaxtyping import Array, Bool, Float, UInt
 
 from cljax.models.tiles import Tiling
 
-Images = Float[Array, "batch channel height width"]
-Planes = Float[Array, "channel height batch width"]
+# An axis whose name starts with _ may differ between a function's arrays.
+Images = Float[Array, "batch _channel _height width"]
+Planes = Float[Array, "_channel _height batch width"]
 Kernel = Float[Array, "rows columns inputs outputs"]
-Padded = Float[Array, "channel padded_place"]
-Canvas = Float[Array, "channel padded_place"]
+Padded = Float[Array, "_channel _padded_place"]
+Canvas = Float[Array, "_channel _padded_place"]
 Patches = Float[Array, "column_row_channel place"]
 Index = UInt[Array, ""]
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from cljax.models.compute import Compute
 from cljax.models.layers import BatchNorm, Linear
 
-Nodes = Float[Array, "batch node width"]
+Nodes = Float[Array, "batch _node _width"]
 
 GRAPH_TEMPERATURE = 2.0
 MIXED_TEMPERATURE = 100.0

@@ -20,8 +20,8 @@ from cljax.models.convolution import Canvas, Index, Padded, Planes, Window
 from cljax.models.norm import Channels, Moments, gain_and_bias, norm_cotangents, normalise
 from cljax.models.tiles import Tiling
 
-Tile = Float[Array, "channel place"]
-Matrix = Float[Array, "patch channel"]
+Tile = Float[Array, "_channel _place"]
+Matrix = Float[Array, "_patch _channel"]
 Groups = Float[Array, "group bin place"]
 
 

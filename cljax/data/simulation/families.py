@@ -20,7 +20,7 @@ PITCH_RANGE_HZ = (80, 260)
 UNIT_SAMPLES = 320
 TINY = 1e-12
 
-Waveform = Float[np.ndarray, " sample"]
+Waveform = Float[np.ndarray, " _sample"]
 
 
 class Fidelity(NamedTuple):
