@@ -76,10 +76,10 @@ def use_cheap_model(monkeypatch):
 
 
 def train(manifest, folder, methods, orderings="", seeds=1, references=False, **changes):
-    """The changes are the description's."""
+    """The changes are the system's."""
     corpus = dataclasses.replace(read_manifest(manifest), simulated=True)
     system = MAlradSystem(SIZES, Preprocessing(RATE_HZ, SAMPLES, microphones=2), SCHEDULE)
-    setup = Setup(corpus, system, RunSpec(benchmark="remasc", **changes))
+    setup = Setup(corpus, dataclasses.replace(system, **changes), RunSpec(benchmark="remasc"))
     run_experiment(Experiment(setup, methods, orderings, seeds, references), folder)
     return folder
 

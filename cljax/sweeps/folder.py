@@ -136,7 +136,7 @@ def run_experiment(
         pending = [node for node in planned.parents if not store.finished(node)]
         problem = with_faster_form(problem, setup.system.schedule, pending, hardware)
         sweep = Sweep(problem, planned.methods, planned.parents, store, hardware, keeping, hosts)
-        sweep.run(lambda status: show("Training", status.done, status.total))
+        sweep.run(partial(show, "Training"))
         if problem.selection == "dev":
             rivals = [setup.methods(name)[0] for name in swept_with(spec, planned.spec.methods)]
             score_on_dev(rivals, spec, problem, sweep, RunPaths(folder), hosts)

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -131,7 +132,7 @@ def learn_task(saved: Saved, system: System, corpus: Corpus, folder: Path, show:
         _carry_over(saved, problem, nodes, store, RunPaths(folder))
         keeping = Keeping(all_notes=True)  # For the next update.
         sweep = Sweep(problem, methods, nodes, store, keeping=keeping)
-        sweep.run(lambda status: show("Training", status.done, status.total))
+        sweep.run(partial(show, "Training"))
 
 
 def _check(saved: Saved, sequence: TaskSequence, folder: Path) -> list[Node]:

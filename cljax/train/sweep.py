@@ -7,7 +7,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -50,14 +50,6 @@ class Keeping:
         return self.all_notes or (note.seed, note.prefix) == (0, self.noted[: len(note.prefix)])
 
 
-class Status(NamedTuple):
-    """How far this host is, in steps and in trainings."""
-
-    done: int
-    total: int
-    trainings_left: int
-
-
 class Sweep:
     """Trains a prefix tree level by level. Nodes that learn one task together are lanes."""
 
@@ -94,8 +86,8 @@ class Sweep:
         """The nodes that are neither finished nor cut off by a failure."""
         return [n for n in self._parents if not self._store.finished(n) and not self._cut_off(n)]
 
-    def run(self, on_status: Callable[[Status], None] | None = None) -> None:
-        """Trains this host's share of the pending nodes, and waits for the other hosts'."""
+    def run(self, on_progress: Callable[[int, int], None] = lambda done, total: None) -> None:
+        """Trains this host's share of the pending nodes, counting steps. Waits for the others."""
         fits, pending = self._fits_and_trainings(self.pending())
         # A method that cannot work with this model says so now, not after others have trained.
         self._lineage.first_lanes(pending)
@@ -106,9 +98,7 @@ class Sweep:
         self._work_left = {node: self.work(node) for node in mine + fits}
         self._waiting = Counter(note for node in pending for note in ancestry(node))
         total = sum(self._work_left.values())
-        if on_status:
-            left = self._work_left
-            self._report = lambda: on_status(Status(total - sum(left.values()), total, len(left)))
+        self._report = lambda: on_progress(total - sum(self._work_left.values()), total)
         self._report()
 
         for node in filter(self._problem.is_given, mine):

@@ -10,6 +10,7 @@ from cljax.cli import main
 from cljax.data.simulation import SimulationSettings, simulate
 from cljax.runs.store import RunStore
 from cljax.strategies import STRATEGIES
+from cljax.strategies.base import BACKBONE, BEAMFORMER
 from cljax.strategies.prompted import Prompted
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cheap_head")]
@@ -106,8 +107,8 @@ def test_a_method_without_prompts_also_runs_on_remasc(method, remasc, remasc_fol
 @pytest.mark.parametrize(
     ("benchmark", "method", "reason"),
     [
-        *(("remasc", name, "it needs a backbone's prompts") for name in PROMPTED),
-        *(("rami", name, "only the model of remasc has") for name in ONLY_REMASC),
+        *(("remasc", name, f"{name} needs {BACKBONE}") for name in PROMPTED),
+        *(("rami", name, f"{name} needs {BEAMFORMER}") for name in ONLY_REMASC),
         ("rami", "rfprompt+smope", "both take charge of a backbone's prompts"),
     ],
 )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 from own_recordings import manifest_rows, write_manifest, write_recordings
+from set_ups import prepared, set_up
 from tiny_backbones import write_tiny_backbone
 
 import cljax
@@ -12,9 +13,8 @@ from cljax.data import survey
 from cljax.data.audio import decode
 from cljax.data.task_names import task_key
 from cljax.errors import InputError
-from cljax.presets import own
-from cljax.presets.own import load_own
 from cljax.runs.results import read_results
+from cljax.systems import SYSTEMS
 
 
 @pytest.fixture(scope="module")
@@ -22,22 +22,31 @@ def backbone(tmp_path_factory):
     return str(write_tiny_backbone(tmp_path_factory.mktemp("backbone")))
 
 
+def load_own(manifest, **options):
+    return set_up("run", manifests=manifest, **options)
+
+
 def test_the_model_follows_the_options_and_else_the_channels(tmp_path, backbone, monkeypatch):
-    small = dataclasses.replace(own.RAMI_SCALES["small"], backbone=backbone)
-    monkeypatch.setitem(own.RAMI_SCALES, "small", small)
-    arrays = write_recordings(tmp_path / "a", manifest_rows(), [(2, 16_000), (3, 8000)], 0.01)
-    mixed = write_recordings(tmp_path / "m", manifest_rows(), [(2, 16_000), (1, 8000)], 0.01)
+    small = dataclasses.replace(SYSTEMS["aasist"].small, backbone=backbone)
+    monkeypatch.setitem(SYSTEMS, "aasist", SYSTEMS["aasist"]._replace(small=small))
+    arrays = write_recordings(tmp_path / "a", manifest_rows(), [(2, 16_000), (3, 8000)])
+    mixed = write_recordings(tmp_path / "m", manifest_rows(), [(2, 16_000), (1, 8000)])
 
     def chosen(manifest, **settings):
-        benchmark = load_own(manifest, **settings)
-        return benchmark.identity()["benchmark"], benchmark.preprocessing.shape[0]
+        system = load_own(manifest, **settings).system
+        return system.name, system.preprocessing.shape[0]
 
-    assert chosen(arrays) == ("remasc", 3)
-    assert chosen(mixed) == chosen(arrays, methods="naive,rfprompt(routing=x)") == ("rami", 1)
-    assert chosen(mixed, methods="tsb+ewc") == chosen(mixed, model="malrad") == ("remasc", 2)
-    assert chosen(mixed, microphones=1) == ("remasc", 1)
-    with pytest.raises(InputError, match=r"(?s)one model.*--seconds.*--microphones must"):
-        load_own(arrays, backbone=backbone, seconds=1e6, microphones=65)
+    assert chosen(arrays) == ("malrad", 3)
+    assert chosen(mixed) == chosen(arrays, method="naive,rfprompt(routing=x)") == ("aasist", 1)
+    assert chosen(mixed, method="tsb+ewc") == chosen(mixed, model="malrad") == ("malrad", 2)
+    assert chosen(mixed, microphones=1) == ("malrad", 1)
+    for cause, options in {
+        "one model": {"backbone": backbone, "microphones": 2},
+        "`seconds=` must": {"seconds": 1e6},
+        "`microphones=` must": {"microphones": 65},
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            load_own(arrays, **options)
 
 
 def test_faults_of_the_table_and_of_the_audio_come_in_one_message(tmp_path, capsys):
@@ -70,14 +79,14 @@ def test_an_empty_band_or_channel_that_gives_the_class_away_is_refused(tmp_path,
 
 def test_other_differences_in_format_are_remarked(tmp_path):
     rows = manifest_rows("a")
-    write_recordings(tmp_path, rows.assign(task=rows["label"]), [(2, 48_000), (4, 44_100)], 0.01)
+    write_recordings(tmp_path, rows.assign(task=rows["label"]), [(2, 48_000), (4, 44_100)])
     channels, rate = load_own(write_manifest(tmp_path, rows), microphones=2).corpus.remarks
     assert "the same channel count" in channels and "the same sample rate" in rate
 
 
 def test_a_short_recording_fills_the_clip_up_to_the_frame_that_decides(tmp_path):
     manifest = write_recordings(tmp_path, manifest_rows("a"), [(2, 16_000)], seconds=0.5)
-    clip = decode(tmp_path / manifest_rows("a")["path"][0], load_own(manifest).preprocessing)
+    clip = decode(tmp_path / manifest_rows("a")["path"][0], load_own(manifest).system.preprocessing)
     periods = [n for n in range(4096, 8001, 64) if np.array_equal(clip[:, n:], clip[:, :-n])]
     assert periods and clip[:, -512:].any()
 
@@ -111,5 +120,5 @@ def test_paths_and_labels_alone_are_one_task_without_references(
     shown = capsys.readouterr().out
     assert "runs/mine" in shown
     assert "1 (1 still to do)" in shown
-    problem, _ = load_own("data/mine.csv", backbone=backbone).prepare()
+    problem = prepared(load_own("data/mine.csv", backbone=backbone))
     assert sum(len(problem.rows(split, ["1"])) for split in ("train", "dev", "test")) == 24

@@ -16,6 +16,7 @@ from tiny_backbones import write_tiny_backbone
 import cljax
 from cljax.cli import COMMANDS, main
 from cljax.strategies import STRATEGIES
+from cljax.strategies.base import BACKBONE, BEAMFORMER
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 
@@ -97,12 +98,12 @@ def test_the_published_recipe_runs_and_says_what_it_saw(tmp_path, monkeypatch, c
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("train", "no command 'train'"),
-        ("remasc --method rfprompt", "cannot run on remasc"),
+        ("train", "train"),
+        ("remasc --method rfprompt", f"rfprompt needs {BACKBONE}"),
         ("remasc --seeds 0", "--seeds must be"),
         ("remasc --lanes 0", "--lanes must be"),
-        ("remasc --environments one", "as in 1,3,4"),
-        ("remasc --device 3", "cljax simulate --device 3"),
+        ("remasc --environments one", "--environments one. Write whole numbers"),
+        ("remasc --device 3", "cljax simulate can make with --device 3"),
         ("remasc --data nowhere", "nowhere"),
         ("rami --data nowhere", "nowhere"),
     ],
@@ -143,16 +144,16 @@ def test_rfprompt_runs_on_real_audio_and_refuses_another_backbone(
     assert "made with another backbone" in refusal(capsys, f"rami {arguments} --backbone {second}")
 
 
-def test_methods_are_listed_with_each_benchmarks_defaults(capsys, monkeypatch):
+def test_methods_are_listed_with_their_needs_and_defaults(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "500")
     main(["methods"])
     rows = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line.strip()}
     assert all(
         kind.paper in rows[name] and kind.carries in rows[name] for name, kind in STRATEGIES.items()
     )
-    assert "rami" not in rows["tsb"] and "remasc" not in rows["smope"]
+    assert BEAMFORMER in rows["tsb"] and BACKBONE in rows["smope"]
     main(["methods", "--settings"])
-    assert "on rami strength=3.125" in capsys.readouterr().out
+    assert "on a backbone strength=3.125" in capsys.readouterr().out
 
 
 def test_a_detector_from_the_authors_weights_crops_and_normalises(shared_data):

@@ -7,6 +7,7 @@ import pytest
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
+from set_ups import prepared, set_up
 
 from cljax.cli import main
 from cljax.data.audio import Preprocessing, decode
@@ -16,7 +17,6 @@ from cljax.data.simulation import SimulationSettings, simulate
 from cljax.data.simulation.acoustics import _place_source
 from cljax.data.simulation.environments import ENVIRONMENTS, PLAZA, many_environments
 from cljax.errors import InputError
-from cljax.presets.remasc import SMALL, load_remasc
 
 TINY = SimulationSettings(
     device=(1, 2, 3, 4),
@@ -91,9 +91,9 @@ def test_an_array_records_the_same_beside_the_others_as_alone(arrays, tmp_path):
 
 
 def test_arrays_of_other_sizes_and_rates_become_seven_channels(arrays):
-    benchmark = load_remasc(arrays, scale=SMALL, tasks="devices")
-    table = benchmark.corpus.table
-    waveforms = cache_audio(benchmark.corpus, benchmark.preprocessing).waveforms
+    setup = set_up("remasc", data=arrays, scale="small", tasks="devices")
+    table = setup.corpus.table
+    waveforms = cache_audio(setup.corpus, setup.system.preprocessing).waveforms
     assert table["id"].is_unique
     assert table.groupby("speaker")["split"].nunique().max() == 1
     for task, microphones, rate_hz in [("d1", 2, 44100), ("d3", 6, 44100), ("d4", 7, 16000)]:
@@ -104,23 +104,28 @@ def test_arrays_of_other_sizes_and_rates_become_seven_channels(arrays):
 
 
 def test_one_microphone_is_the_first_and_a_wrong_file_is_still_named(arrays, tmp_path):
-    benchmark = load_remasc(shutil.copytree(arrays, tmp_path / "copy"), device=4, microphones=1)
-    path = benchmark.corpus.table["path"][0]
+    setup = set_up(
+        "remasc", data=shutil.copytree(arrays, tmp_path / "copy"), device=4, microphones=1
+    )
+    path = setup.corpus.table["path"][0]
     samples, rate_hz = soundfile.read(path)
-    waveform = cache_audio(benchmark.corpus, benchmark.preprocessing).waveforms[0]
+    waveform = cache_audio(setup.corpus, setup.system.preprocessing).waveforms[0]
     expected = samples[:, 0] / np.abs(samples[:, 0]).max()
     np.testing.assert_allclose(waveform[:, : len(samples)], expected[None], atol=1e-6)
     soundfile.write(path, samples[:, :2], rate_hz)
     with pytest.raises(InputError, match=r"wav: wrong channel count \(2, expected 7\)"):
-        benchmark.prepare()
+        prepared(setup)
 
 
 def test_asking_for_all_of_an_arrays_microphones_changes_nothing(arrays):
-    assert load_remasc(arrays, microphones=4).identity() == load_remasc(arrays).identity()
+    assert (
+        set_up("remasc", data=arrays, microphones=4).described()
+        == set_up("remasc", data=arrays).described()
+    )
 
 
 def test_cells_have_readable_titles(arrays):
-    titles = load_remasc(arrays, tasks="cells", device=[4, 1]).identity()["task_titles"]
+    titles = set_up("remasc", data=arrays, tasks="cells", device=[4, 1]).spec.task_titles
     assert list(titles.items())[1:3] == [
         ("d1e2", "device 1, quiet room"),
         ("d4e1", "device 4, outdoor"),
@@ -133,12 +138,12 @@ def test_cells_have_readable_titles(arrays):
         ({"microphones": 0}, "give 1 to 4"),
         ({"microphones": 8, "tasks": "devices"}, "give 1 to 7"),
         ({"device": [2, 5]}, "no device 5"),
-        ({"tasks": "rooms"}, "`tasks=` environments or devices or cells"),
+        ({"tasks": "rooms"}, "`tasks=` must be 'environments' or 'devices' or 'cells'"),
     ],
 )
 def test_impossible_choices_are_explained(arrays, options, message):
     with pytest.raises(InputError, match=message):
-        load_remasc(arrays, **options)
+        set_up("remasc", data=arrays, **options)
 
 
 @given(st.integers(0, 2**63), st.integers(5, 64))

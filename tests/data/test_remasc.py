@@ -1,8 +1,10 @@
+import json
 import re
 import shutil
 
 import pandas as pd
 import pytest
+from set_ups import set_up
 
 from cljax.data.audio import Preprocessing
 from cljax.data.cache import cache_audio
@@ -10,8 +12,7 @@ from cljax.data.remasc import read_remasc
 from cljax.data.simulation import SimulationSettings, simulate
 from cljax.data.simulation.environments import PLAZA
 from cljax.errors import InputError
-from cljax.presets.remasc import load_remasc
-from cljax.runs.spec import describe_request, extend
+from cljax.runs.spec import extended
 
 
 @pytest.fixture(scope="module")
@@ -118,9 +119,10 @@ def test_wrong_paths_and_choices_are_explained(tiny):
 
 
 def test_a_published_run_does_not_go_on_with_another_resampler(tmp_path):
-    default, published = (load_remasc(recipe=recipe) for recipe in ("default", "published"))
-    assert (default.preprocessing.resampler, published.preprocessing.resampler) == ("soxr", "sinc")
-    request, released = describe_request([], [], 1), published.identity()
+    default, published = (set_up("remasc", recipe=recipe) for recipe in ("default", "published"))
+    assert [x.system.preprocessing.resampler for x in (default, published)] == ["soxr", "sinc"]
+    released = published.described().as_dict() | {"format_version": 1}
     del released["settings"]["preprocessing"]["resampler"]
+    (tmp_path / "config.json").write_text(json.dumps(released))
     with pytest.raises(InputError, match=r"resampler was .* now sinc"):
-        extend(tmp_path, released | request, published.identity(), request)
+        extended(tmp_path, published.described())

@@ -6,21 +6,23 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from cljax.cli.options import SweepOptions
-from cljax.cli.sweep import run_sweep
 from toy import toy, toy_data
 from toy_speech import SAMPLES, ToySpeech, toy_speech
 
 import cljax
+from cljax import api
 from cljax.diagnostics import costs
 from cljax.diagnostics.gradients import halves
-from cljax.diagnostics.throughput import race
 from cljax.errors import InputError
 from cljax.metrics.detection import eer
 from cljax.optim.paths import by_path
+from cljax.presets.common import Placed
+from cljax.presets.options import SweepOptions
 from cljax.sweeps.experiment import Experiment
 from cljax.sweeps.folder import run_experiment
-from cljax.train.store import Hosts
+from cljax.sweeps.timing import race
+from cljax.systems import frames
+from cljax.systems.aasist import SMALL
 from cljax.train.sweep import Keeping
 from cljax.train.task import Runner
 
@@ -28,6 +30,17 @@ ONE = Experiment(toy(), "naive,gpm,tsb+ewc", "2-1-3", references=False)
 # Two orderings, so that the sweep drops GPM's notes.
 TWO = dataclasses.replace(ONE, orderings="2-1-3,2-3-1")
 PROBLEM = toy().problem()
+
+
+def diagnose(experiment, folder):
+    return cljax.diagnose(dataclasses.replace(cljax.load_run(folder), experiment=experiment))
+
+
+@pytest.fixture
+def sweep(monkeypatch):
+    """`cljax.sweep`, with the toy in a preset's place."""
+    monkeypatch.setattr(api, "place", lambda options, _: Placed(TWO, options.out))
+    return lambda folder, **options: cljax.sweep(SweepOptions(), folder, **options)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -51,7 +64,7 @@ def copy(run, tmp_path):
 
 @pytest.fixture(scope="module")
 def tables(run):
-    return {name: x.set_index("Method") for name, x in cljax.diagnose(ONE, run.folder).items()}
+    return {name: x.set_index("Method") for name, x in diagnose(ONE, run.folder).items()}
 
 
 def size(tree):
@@ -60,7 +73,7 @@ def size(tree):
 
 def logits(params, batch_stats, rows):
     variables = {"params": params, "batch_stats": batch_stats}
-    return toy().model.apply(variables, PROBLEM.source.array[rows], train=False).logits
+    return toy().system.model.apply(variables, PROBLEM.source.array[rows], train=False).logits
 
 
 def test_the_four_pairings_match_a_direct_calculation(run, tables):
@@ -91,7 +104,7 @@ def test_cosines_match_plain_autodiff(run, tables):
     @jax.grad
     def gradient(params, points, labels):
         variables = {"params": params, "batch_stats": state.batch_stats}
-        found = toy().model.apply(variables, points, train=False).logits
+        found = toy().system.model.apply(variables, points, train=False).logits
         return optax.softmax_cross_entropy_with_integer_labels(found, labels).mean()
 
     def cosine(one, other, group=None):
@@ -152,24 +165,31 @@ def test_inference_bytes_hold_frozen_beamformers_but_no_anchor(run, tables):
 
 def test_time_is_relative_to_a_plain_detector_and_includes_the_backbone(tmp_path, monkeypatch):
     """On a clock that counts calls: the backbone's cost 1 a batch, and the method's 4 in all."""
-    settings = {"settings": {"preprocessing": {"samples": SAMPLES}}}
-    identity = ToySpeech.identity
-    monkeypatch.setattr(ToySpeech, "identity", lambda self: identity(self) | settings)
+    toy_system = toy_speech().system
+    heard = dataclasses.replace(SMALL.preprocessing, samples=SAMPLES)
+    real = dataclasses.replace(SMALL, preprocessing=heard, stored_config=toy_system.backbone.config)
+    monkeypatch.setattr(
+        ToySpeech, "inputs", lambda _, clips, *rest: real.inputs(clips[..., :SAMPLES], *rest)
+    )
     experiment = Experiment(toy_speech(), "rfprompt", "1-2", references=False)
     run_experiment(experiment, tmp_path)
-    ticks, program, score = [], costs.frozen_program, Runner.score
+    ticks, program, score = [], frames.frozen_program, Runner.score
 
     def counted_program(config, names):
-        return lambda *x: (ticks.append(2 if "encoded" in names else 1), program(config, names)(*x))
+        def counted(*arguments):
+            ticks.append(2 if "encoded" in names else 1)
+            return program(config, names)(*arguments)
+
+        return counted
 
     def counted_score(*arguments):
         ticks.append(4)
         return score(*arguments)
 
-    monkeypatch.setattr(costs, "frozen_program", counted_program)
+    monkeypatch.setattr(frames, "frozen_program", counted_program)
     monkeypatch.setattr(Runner, "score", counted_score)
     monkeypatch.setattr(costs, "race", lambda jobs, n: race(jobs, n, clock=lambda: sum(ticks)))
-    tables = cljax.diagnose(experiment, tmp_path)
+    tables = diagnose(experiment, tmp_path)
     assert tables["costs"][costs.TIME].tolist() == [round((16 + 4) / (32 + 4), 2)]
     assert "prompts" in set(tables["gradient_overlap_by_layers"]["Layers"])
     routing = cljax.load_run(tmp_path).routing("rfprompt", "1-2")
@@ -177,19 +197,19 @@ def test_time_is_relative_to_a_plain_detector_and_includes_the_backbone(tmp_path
     np.testing.assert_allclose(routing.sum(axis=1), 1, atol=1e-5)
 
 
-def test_the_flag_trains_nothing_and_writes_before_the_report(copy, monkeypatch, capsys):
+def test_the_flag_trains_nothing_and_writes_before_the_report(copy, sweep, monkeypatch, capsys):
     shutil.rmtree(copy.folder / "diagnostics", ignore_errors=True)
     monkeypatch.setattr(Runner, "train_task", None)
     seen = []
     monkeypatch.setattr("cljax.report.write_report", lambda *_: seen.extend(copy.diagnostics))
     monkeypatch.setattr("cljax.report.print_report", lambda *_: None)
-    run_sweep(SweepOptions(out=copy.folder, diagnose=True, diagnose_sequences=1), TWO, Hosts())
+    sweep(copy.folder, diagnose=True, diagnose_sequences=1)
     assert len(seen) == 5
     assert capsys.readouterr().out.count("(simulated data)") == 5
     for table in copy.diagnostics.values():
         assert set(table["Sequences"]) == {1} and set(table["caveat"]) == {"simulated data"}
 
-    tables = cljax.diagnose(dataclasses.replace(TWO, methods="naive"), copy.folder)
+    tables = diagnose(dataclasses.replace(TWO, methods="naive"), copy.folder)
     assert set(copy.diagnostics) == set(tables) == set(seen) - {"basis_ranks"}
     for name, table in tables.items():
         pd.testing.assert_frame_equal(copy.diagnostics[name], table, check_dtype=False)
@@ -198,21 +218,21 @@ def test_the_flag_trains_nothing_and_writes_before_the_report(copy, monkeypatch,
 
 def test_unfinished_sequences_are_left_out(copy):
     shutil.rmtree(copy.folder / "trainings/naive/2-1-3")
-    found = cljax.diagnose(dataclasses.replace(TWO, methods="naive"), copy.folder)
+    found = diagnose(dataclasses.replace(TWO, methods="naive"), copy.folder)
     assert found["costs"]["Sequences"].tolist() == [1]
 
 
-def test_other_data_and_an_empty_bound_are_refused(run):
+def test_other_data_and_an_empty_bound_are_refused(run, sweep):
     with pytest.raises(InputError, match="the data differs"):
-        cljax.diagnose(dataclasses.replace(ONE, setup=toy(*toy_data(seed=1))), run.folder)
-    with pytest.raises(InputError, match="--diagnose-sequences must be 1 or more"):
-        run_sweep(SweepOptions(out=run.folder, diagnose_sequences=0), ONE, Hosts())
+        diagnose(dataclasses.replace(ONE, setup=toy(*toy_data(seed=1))), run.folder)
+    with pytest.raises(InputError, match="`diagnose_sequences=` must be 1 or more"):
+        sweep(run.folder, diagnose=True, diagnose_sequences=0)
 
 
 def test_closed_form_methods_have_costs_alone(copy):
     experiment = dataclasses.replace(ONE, methods="routed,analytic(units=16)")
     run_experiment(experiment, copy.folder)
-    tables = cljax.diagnose(experiment, copy.folder)
+    tables = diagnose(experiment, copy.folder)
     assert set(tables) == {"costs"}
     extended = cljax.load_run(copy.folder)
     routed, analytic = (extended.state(name, "2-1-3") for name in tables["costs"]["Method"])

@@ -13,6 +13,7 @@ from scipy import stats
 from cljax.cli.report import Options, run
 from cljax.errors import InputError
 from cljax.report import folder, print_report, write_report
+from cljax.runs.former import FORMAT_VERSION
 from cljax.runs.results import read_results, to_csv
 
 RESULTS = made_up_results()
@@ -153,10 +154,10 @@ def test_overlapping_runs_merge_into_the_whole(tmp_path, report_of):
     ("results", "config", "cause"),
     [
         (RESULTS, {"recipe": "published"}, "recipe: default and published"),
-        (RESULTS, {"own_data": True}, "own_data: None and True"),
+        (RESULTS, {"own_data": True}, "own_data: False and True"),
         (RESULTS, {"data_fingerprint": "xyz"}, "data_fingerprint"),
         (RESULTS, {"settings": {"training": {"epochs": 4}}}, "settings.training.epochs: 3 and 4"),
-        (RESULTS, {"format_version": 2}, "Upgrade cljax"),
+        (RESULTS, {"format_version": FORMAT_VERSION + 1}, "Upgrade cljax"),
         (RESULTS.assign(eer=0.5), {}, "Conflicting EERs for method ewc"),
         (RESULTS.assign(eer=12.5), {}, "line 2: eer is '12.5'.*fraction"),
         (RESULTS.assign(step=RESULTS["step"] + 1), {}, "Steps count from 0"),

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -12,7 +13,6 @@ from hypothesis import strategies as st
 from toy import toy, toy_data
 
 import cljax
-from cljax.cli import remasc
 from cljax.data.audio import Preprocessing, prepare
 from cljax.data.task_names import task_key
 from cljax.detect.beams import beam_weights
@@ -20,15 +20,15 @@ from cljax.errors import InputError
 from cljax.metrics.threshold import threshold
 from cljax.models.beamformer import Beamformer, stft
 from cljax.models.compute import Compute
-from cljax.models.malrad import MAlrad
 from cljax.presets.remasc import SMALL
 from cljax.runs.checkpoint import load_tree, save_tree
 from cljax.runs.layers import relative_change
 from cljax.runs.layout import RunPaths
+from cljax.runs.spec import RunSpec
 from cljax.sweeps.experiment import Experiment
 from cljax.sweeps.folder import run_experiment
+from cljax.systems.registry import SYSTEMS, Scales
 from cljax.train.plan import Node
-from cljax.train.problem import Network
 
 TASKS = ["01", "NA", "=x"]
 WHOLE, METHOD = "-".join(TASKS), "tsb+ewc"
@@ -128,11 +128,12 @@ def test_fisher_mass_adds_up_each_layers_entries(run):
 
 
 def test_beam_weights_are_the_beamformers_on_prepared_clips():
-    preprocessing, network = Preprocessing(samples=512, microphones=2), Network(MAlrad(SMALL.sizes))
+    preprocessing = Preprocessing(samples=512, microphones=2)
+    system = dataclasses.replace(SMALL, preprocessing=preprocessing)
     waveforms = 5 * np.random.default_rng(0).normal(size=(3, 2, 600))
     clips, beamformer = prepare(waveforms, preprocessing), Beamformer(8, Compute())
-    state = network.initialise(0, clips[0])
-    found = beam_weights(cljax.Detector(network, state, preprocessing, batch_size=2), waveforms)
+    state = system.network.initialise(0, clips[0])
+    found = beam_weights(cljax.Detector(system, state, batch_size=2), waveforms)
     variables = {name: getattr(state, name)["beamformer"] for name in ("params", "batch_stats")}
     real, imag = jax.jit(lambda x: beamformer.apply(variables, stft(x, 256), train=False))(clips)
     np.testing.assert_allclose(found, np.moveaxis(real + 1j * imag, 2, 0), atol=1e-4)
@@ -141,57 +142,28 @@ def test_beam_weights_are_the_beamformers_on_prepared_clips():
 @pytest.mark.parametrize(
     ("read", "message"),
     [
-        (lambda run: run.params("gpm", "01"), "no method gpm, only naive"),
-        (lambda run: run.params("naive", "NA"), "has not been trained"),
+        (lambda run: run.params("gpm", "01"), "no model with the method gpm. Choose from naive"),
+        (lambda run: run.params("naive", "NA"), "no model with the ordering NA. Choose from 01"),
         (lambda run: run.fisher_mass("naive", "01"), "no note of naive"),
         (lambda run: run.routing("naive", "01"), "routes to no experts"),
         (lambda run: run.drift("naive", WHOLE, of="memory"), "'params' or 'batch_stats'"),
     ],
 )
-def test_what_is_not_there_is_named(run, read, message):
+def test_what_is_not_there_is_named(run, read, message, monkeypatch):
+    monkeypatch.setitem(SYSTEMS, "toy", Scales(toy().system, toy().system))
     with pytest.raises(InputError, match=message):
         read(run)
 
 
-def test_a_sweep_gives_the_command_its_options_and_opens_the_run(run, monkeypatch):
-    seen = []
-    monkeypatch.setattr(remasc, "run", seen.append)
-    options = {"method": ["naive", "gpm"], "environments": (1, 3), "seeds": np.int64(2)}
-    opened = cljax.sweep("remasc", str(run.folder), learning_rate=1, scale="paper", **options)
-    assert opened.folder == run.folder
-    parsed = {"method": "naive,gpm", "environments": "1,3", "seeds": 2, "learning_rate": 1.0}
-    assert seen == [remasc.Options(out=run.folder, scale="paper", **parsed)]
-
-
-@pytest.mark.parametrize(
-    ("command", "options", "message"),
-    [
-        ("report", {}, "Give remasc or rami or run"),
-        ("remasc", {"methods": "gpm"}, "Did you mean method?"),
-        ("remasc", {"recipe": "Published"}, "'default' or 'published'"),
-        ("remasc", {"seeds": "2"}, "seeds must be int"),
-        ("remasc", {"seeds": np.arange(2)}, "seeds must be int"),
-        ("run", {}, "needs the option manifests"),
-        ("run", {"manifests": "absent.csv"}, "absent.csv"),
-        ("run", {"data": "absent.csv"}, "no option data"),
-        ("rami", {"diagnose": "no"}, "diagnose must be bool"),
-    ],
-)
-def test_a_sweep_refuses_what_the_command_would(command, options, message, tmp_path):
-    with pytest.raises(InputError, match=message):
-        cljax.sweep(command, tmp_path / "run", **options)
-    assert not (tmp_path / "run").exists()
-
-
-def test_a_manifests_tasks_go_by_the_names_it_gave_them(tmp_path, monkeypatch):
+def test_a_manifests_tasks_go_by_the_names_it_gave_them(tmp_path):
     names = ["NA", "=x", "room-b"]
     keys = [task_key(name) for name in names]
-    own = {"own_data": True, "task_titles": dict(zip(keys, names, strict=True))}
-    identity = Toy.identity
-    monkeypatch.setattr(Toy, "identity", lambda self: identity(self) | own)
+    spec = RunSpec(own_data=True, task_titles=dict(zip(keys, names, strict=True)))
     table, points = toy_data()
     table["task"] = table["task"].map(dict(zip("123", keys, strict=True)))
-    run_experiment(Experiment(toy(table, points), "routed"), tmp_path)
+    run_experiment(
+        Experiment(dataclasses.replace(toy(table, points), spec=spec), "routed"), tmp_path
+    )
     run = cljax.load_run(tmp_path)
 
     assert set(run.results["task"]) == {*names, "pooled"}

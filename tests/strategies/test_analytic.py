@@ -11,13 +11,12 @@ from cljax.sweeps.estimate import estimate
 from cljax.sweeps.experiment import Experiment
 from cljax.sweeps.folder import run_experiment
 from cljax.train.devices import Hardware
-from cljax.train.sweep import Keeping
 
 
 def test_every_ordering_equals_ridge_regression_on_all_tasks_at_once(tmp_path):
     benchmark, method = toy(), "analytic(units=24)"
     run_experiment(Experiment(benchmark, method, "all", references=False), tmp_path)
-    run, table = cljax.load_run(tmp_path), benchmark.table
+    run, table = cljax.load_run(tmp_path), benchmark.corpus.table
     random = run.state(method, "1").memory["expansion"]
     dense = np.zeros((24, benchmark.system.points.shape[1]))
     np.add.at(dense, (np.arange(24)[:, None], random["inputs"]), random["factors"])
@@ -59,7 +58,7 @@ def test_a_pass_gives_each_utterance_once_however_it_streams(pool_rows):
 
 def test_a_dry_run_counts_its_memory_and_no_steps(tmp_path):
     experiment = Experiment(toy(), "analytic(units=100)", references=False)
-    cost = estimate(experiment, tmp_path, Hardware(lanes=2), Keeping())
+    cost = estimate(experiment, tmp_path, Hardware(lanes=2))
     assert cost.steps_left == 0 and cost.result_bytes > 3 * 4 * 100**2
 
 

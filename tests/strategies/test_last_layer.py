@@ -164,4 +164,4 @@ def test_an_entry_that_only_the_first_task_marked_is_released_by_the_fifth(tasks
 )
 def test_impossible_requests_are_refused(text, message):
     with pytest.raises(InputError, match=message):
-        parse_methods(text, "rami", SCHEDULE, {})
+        parse_methods(text, (), SCHEDULE, {})

@@ -14,7 +14,7 @@ CHANGED = (
 
 def test_variants_that_share_a_first_task_would_train_it_alike():
     changed, other = parse_methods(
-        f"{CHANGED},rfprompt(dropout=0,inherit=false)", "rami", SCHEDULE, {}
+        f"{CHANGED},rfprompt(dropout=0,inherit=false)", RFPrompt.needs, SCHEDULE, {}
     )
     assert (changed.first.key, other.first.key) == ("rfprompt", "rfprompt(dropout=0)")
     assert all(f"{name}=" in CHANGED for name in RFPrompt.later_settings)

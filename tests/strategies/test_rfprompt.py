@@ -170,12 +170,12 @@ def test_the_published_recipe_moves_wavlms_norm_ahead_of_the_layers():
     benchmark, strategy = toy_speech("wavlm-large"), RFPrompt(**PUBLISHED_METHODS["rfprompt"])
     task, (config, weights) = (
         live_task(strategy, benchmark=benchmark),
-        (benchmark.backbone.config, benchmark.backbone.weights),
+        (benchmark.system.backbone.config, benchmark.system.backbone.weights),
     )
     state, inputs = strategy.start_task(task.untrained, task), task.read(np.arange(2))
     output, _ = strategy.forward(task.network, state, inputs, None)
     tokens = np.concatenate([state.params["prompts"][part] for part in ("real", "expert")], 1)
-    hidden = embed(config, weights, benchmark.inputs["features"][:2])
+    hidden = embed(config, weights, benchmark.system.arrays["features"][:2])
     hidden = normalise(weights["norm"], hidden, config.norm_epsilon)
     encoded = encode(config, weights, hidden, tokens=tokens[:, None], final_norm=False).hidden
     expected, _ = task.network(state, {"encoded": encoded}, None)

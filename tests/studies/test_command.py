@@ -130,7 +130,7 @@ def test_a_dry_run_sizes_each_run_and_writes_nothing(tmp_path, capsys):
         ("budgets", "--distinct-fakes 2", "- --distinct-fakes"),
         ("budgets", "--grid 5", "from 1 to 4"),
         ("main", "--leave-out rfprompt", "Cannot leave out rfprompt"),
-        ("main", "--method tsb", "cannot run on rami"),
+        ("main", "--method tsb", "tsb needs"),
         ("main", "--orderings 1", "two tasks or more"),
         ("protocols", "--data {}/protocols/protocol_5_rami", "holds all five"),
     ],

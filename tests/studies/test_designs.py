@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from cljax.cli.study import Name
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up_runs import made_up_results, write_run
@@ -19,15 +18,16 @@ from tiny_backbones import tiny_config
 from cljax.data.corpus import Corpus
 from cljax.data.rami.manifests import PROTOCOL_FOLDERS
 from cljax.models.compute import Compute
-from cljax.presets.rami import PAPER, SMALL, Rami
+from cljax.presets.rami import PAPER, PUBLISHED_METHODS, SMALL
+from cljax.runs.spec import RunSpec
 from cljax.studies import published
 from cljax.studies.catalogue import STUDIES
 from cljax.studies.design import Request
 from cljax.studies.findings import read_findings
+from cljax.studies.options import Name
 from cljax.studies.output import write_study
 from cljax.studies.overlap import principal_plane, subspace_overlap
-from cljax.sweeps.experiment import Experiment, methods_on
-from cljax.systems.features import Caching
+from cljax.sweeps.experiment import Experiment, Setup
 
 TASKS = ("1", "2", "3", "4")
 
@@ -42,18 +42,19 @@ def corpus(train=2400):
     return Corpus(Path("pool"), table.assign(task_title=table["task"]), TASKS)
 
 
-def papers(conditions=published.USUAL, layers=24, **changes):
-    data = {"pool": "given", "protocol": PROTOCOL_FOLDERS[conditions.protocol]}
-    benchmark = Rami(
-        corpus(),
-        data | {"distinct_fakes": conditions.distinct_fakes},
-        dataclasses.replace(PAPER, backbone=conditions.backbone),
-        tiny_config(num_hidden_layers=layers, hidden_size=1024),
-        "published",
-        Compute(),
-        Caching(),
-    )
-    return dataclasses.replace(benchmark, **changes)
+def papers(conditions=published.USUAL, depth=24, *, data=None, spec=None, **changes):
+    """The paper's set-up. `spec` holds changes to its description; the rest are the system's."""
+    described = {
+        "benchmark": "rami",
+        "recipe": "published",
+        "pool": "given",
+        "about": {"protocol": PROTOCOL_FOLDERS[conditions.protocol]},
+    } | (spec or {})
+    config = tiny_config(num_hidden_layers=depth, hidden_size=1024)
+    changes = {"backbone": conditions.backbone, "stored_config": config} | changes
+    methods = PUBLISHED_METHODS if described["recipe"] == "published" else None
+    system = dataclasses.replace(PAPER, **changes)
+    return Setup(data or corpus(), system, RunSpec(**described), methods)
 
 
 def design_of(name, **changes):
@@ -63,8 +64,8 @@ def design_of(name, **changes):
 def report(name, folder, **changes):
     design, experiments = design_of(name), {}
     for conditions, methods in design.methods_by_run().items():
-        benchmark = papers(conditions, **changes)
-        experiments[conditions] = Experiment(benchmark, ",".join(methods), "", 2, references=False)
+        setup = papers(conditions, **changes)
+        experiments[conditions] = Experiment(setup, ",".join(methods), "", 2, references=False)
         results = made_up_results(
             sorted(set(methods) - {"joint"}), TASKS, 3, ["1-2-3-4", "4-3-2-1"]
         )
@@ -80,7 +81,7 @@ def test_the_command_offers_every_study():
 def test_rows_go_by_the_names_of_results_and_cover_every_published_figure():
     rows = [row for name in STUDIES for row in design_of(name).rows]
     names = list(dict.fromkeys(row.method for row in rows))
-    assert [method.name for method in methods_on(papers(), ",".join(names))] == names
+    assert [method.name for method in papers().methods(",".join(names))] == names
     assert set(published.FIGURES) <= {(row.method, row.conditions) for row in rows}
 
 
@@ -88,12 +89,12 @@ def test_rows_go_by_the_names_of_results_and_cover_every_published_figure():
     ("name", "changes", "positions", "reference"),
     [
         ("depth", {}, [0, 6, 12, 18, 24], 24),
-        ("depth", {"layers": 2}, [0, 1, 2], 2),
-        ("depth", {"layers": 48}, [0, 12, 24, 36, 48], 24),
-        ("depth", {"layers": 48, "recipe": "default"}, [0, 12, 24, 36, 48], 48),
-        ("tokens", {"config": tiny_config()}, [1, 3, 5], 5),
+        ("depth", {"depth": 2}, [0, 1, 2], 2),
+        ("depth", {"depth": 48}, [0, 12, 24, 36, 48], 24),
+        ("depth", {"depth": 48, "spec": {"recipe": "default"}}, [0, 12, 24, 36, 48], 48),
+        ("tokens", {"stored_config": tiny_config()}, [1, 3, 5], 5),
         ("budgets", {}, [100, 500, 1000, 2400], 100),
-        ("budgets", {"corpus": corpus(32)}, [1, 7, 13, 32], 1),
+        ("budgets", {"data": corpus(32)}, [1, 7, 13, 32], 1),
     ],
 )
 def test_grids_scale_to_the_backbone_and_the_corpus(name, changes, positions, reference):
@@ -124,7 +125,7 @@ def test_the_lead_is_over_the_best_rival_of_each_budget(tmp_path):
 
 
 def test_another_recipe_hides_the_papers_figures_and_says_so(tmp_path):
-    _, warnings, _ = report("components", tmp_path, recipe="default")
+    _, warnings, _ = report("components", tmp_path, spec={"recipe": "default"})
     assert "the recipe is not" in warnings[0]
     assert not any("12.480" in path.read_text() for path in (tmp_path / "components").iterdir())
     assert pd.read_csv(tmp_path / "components" / "summary.csv")["published"].isna().all()
@@ -149,27 +150,23 @@ def test_orderings_are_averaged_within_a_seed_and_a_diverged_seed_is_left_out(tm
     assert summary["p"].iloc[1] == pytest.approx(expected)
 
 
-def scaled(**changes):
-    return {"scale": dataclasses.replace(PAPER, **changes)}
-
-
 @pytest.mark.parametrize(
     ("changes", "orderings", "reason"),
     [
-        ({"corpus": dataclasses.replace(corpus(), simulated=True)}, "", "simulated"),
-        ({"data": papers().data | {"pool": "ours"}}, "", "cljax drew"),
-        ({"data": papers().data | {"protocol": "mine"}}, "", "folder"),
-        ({"corpus": corpus(2399)}, "", "sizes"),
-        (scaled(samples=SMALL.samples), "", "smaller"),
-        (scaled(backbone=SMALL.backbone), "", "hub name"),
-        (scaled(layers=12), "", "cut short"),
-        (scaled(schedule=dataclasses.replace(PAPER.schedule, epochs=49)), "", "schedule"),
+        ({"data": dataclasses.replace(corpus(), simulated=True)}, "", "simulated"),
+        ({"spec": {"pool": "ours"}}, "", "cljax drew"),
+        ({"spec": {"about": {"protocol": "mine"}}}, "", "folder"),
+        ({"data": corpus(2399)}, "", "sizes"),
+        ({"preprocessing": SMALL.preprocessing}, "", "smaller"),
+        ({"backbone": SMALL.backbone}, "", "hub name"),
+        ({"layers": 12}, "", "cut short"),
+        ({"schedule": dataclasses.replace(PAPER.schedule, epochs=49)}, "", "schedule"),
         ({"compute": Compute(precision="bfloat16")}, "", "precision"),
         ({}, "1-2-3-4,4-3-2-1", "order"),
     ],
 )
 def test_each_departure_from_the_paper_is_named(changes, orderings, reason, monkeypatch):
-    monkeypatch.setattr(published, "load_config", lambda _: papers().config)
+    monkeypatch.setattr(published, "load_config", lambda _: papers().system.config)
     experiment = Experiment(papers(**changes), orderings=orderings)
     (departure,) = published.departures(published.USUAL, experiment)
     assert reason in departure

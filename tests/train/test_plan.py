@@ -5,27 +5,37 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cljax.errors import InputError
+from cljax.strategies.base import BACKBONE, BEAMFORMER
 from cljax.strategies.ewc import EWC
 from cljax.train.methods import parse_methods
-from cljax.train.plan import parse_orderings, prefix_tree, sequences, share_out, whole_trees
+from cljax.train.plan import (
+    Definition,
+    parse_orderings,
+    prefix_tree,
+    sequences,
+    share_out,
+    whole_trees,
+)
 from cljax.train.schedule import Schedule
 
 ALL = parse_orderings("all", "1234")
 
 
-def methods(text, benchmark="remasc", **defaults):
-    return parse_methods(text, benchmark, Schedule(), defaults)
+def methods(text, parts=(BEAMFORMER,), **defaults):
+    return parse_methods(text, parts, Schedule(), defaults)
 
 
 def tree(text, seeds=1):
-    each = [sequences(m.name, m.key, (m.first or m).key, ALL, seeds) for m in methods(text)]
+    each = [sequences(m.name, m.describe(), ALL, seeds) for m in methods(text)]
     return prefix_tree(itertools.chain(*each))
 
 
 def test_prefixes_first_tasks_and_references_are_trained_once():
     assert len(tree("gpm")) == len(tree("gpm,single")) == 64
     assert len(tree("joint")) == 11
-    assert [c.ordering for c in sequences("joint", "naive", "naive", ALL[:1], 1)] == [("1+2+3+4",)]
+    assert [c.ordering for c in sequences("joint", Definition("naive", "naive"), ALL[:1], 1)] == [
+        ("1+2+3+4",)
+    ]
     assert len(tree("naive,ewc,gpm,tsb,tsb+ewc,single,joint", seeds=5)) == 5 * (4 + 5 * 60 + 11)
 
 
@@ -74,12 +84,12 @@ def test_a_grid_spans_method_and_training_settings():
         ("owm(projector=running)", "project=gradient"),
         ("ewc+ewc", "adds nothing"),
         ("joint+ewc", "adds nothing"),
-        ("tsb", "cannot run on rami.*beamformer"),
+        ("tsb", "tsb needs .*beamformer"),
     ],
 )
 def test_bad_methods_are_explained(text, message):
     with pytest.raises(InputError, match=message):
-        methods(text, "rami")
+        methods(text, [BACKBONE])
 
 
 @pytest.mark.parametrize(
@@ -108,7 +118,7 @@ def test_sampled_orderings_are_distinct_and_a_larger_sample_extends_a_smaller():
 
 
 def test_hosts_fit_whole_trees_and_each_node_once():
-    nodes = list(prefix_tree(sequences("routed", "routed", "routed", ALL, 2)))
+    nodes = list(prefix_tree(sequences("routed", Definition("routed", "routed"), ALL, 2)))
     shares = [whole_trees(nodes, host, 3) for host in range(3)]
     assert sorted(node for share in shares for node in share) == sorted(nodes)
     for share in shares:

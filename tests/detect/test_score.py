@@ -29,7 +29,6 @@ from cljax.data.decoding import read_blocks
 from cljax.data.scores import read_trials
 from cljax.errors import InputError
 from cljax.runs.layout import RunPaths
-from cljax.runs.saved import choose
 from cljax.runs.scoring import score_files
 
 
@@ -58,6 +57,10 @@ def score(home, capsys):
         return capsys.readouterr()
 
     return command
+
+
+def choose(folder, *choice):
+    return load_run(folder).find(*choice)
 
 
 def table(text):
@@ -142,8 +145,8 @@ def test_pauses_do_not_move_a_score_and_silence_gets_none(home, tmp_path, combin
 
 @pytest.mark.parametrize("combine", ["mean", "first"])
 def test_fitting_another_channel_count_is_remarked(home, score, tmp_path, monkeypatch, combine):
-    fitting = dataclasses.replace(choose(home / "run").preprocessing, fit_channels=True)
-    monkeypatch.setattr("cljax.runs.saved.Saved.preprocessing", fitting)
+    fitting = dataclasses.replace(choose(home / "run").system().preprocessing, fit_channels=True)
+    monkeypatch.setattr(Detector, "preprocessing", fitting)
     for microphones in (1, 2, 3):
         soundfile.write(tmp_path / f"{microphones}.wav", clip(1, 0, 0, microphones), RATE_HZ)
     assert "takes 2-channel audio, and some files have 1 or 3" in (

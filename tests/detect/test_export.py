@@ -13,8 +13,7 @@ from cljax import Detector
 from cljax.data.audio import Preprocessing
 from cljax.detect import export
 from cljax.errors import InputError
-from cljax.models.malrad import MAlrad
-from cljax.train.problem import Network
+from cljax.systems.malrad import MAlradSystem
 
 WITHOUT_CLJAX = """
 import sys
@@ -27,9 +26,9 @@ numpy.save("scores.npy", program.call(numpy.load("waveforms.npy")))
 
 @pytest.fixture(scope="module")
 def detector():
-    network, preprocessing = Network(MAlrad(SIZES)), Preprocessing(samples=SAMPLES, microphones=2)
-    state = network.initialise(0, np.zeros(preprocessing.shape, np.float32))
-    return Detector(network, state, preprocessing, threshold=0.25, batch_size=4)
+    system = MAlradSystem(SIZES, Preprocessing(samples=SAMPLES, microphones=2))
+    state = system.network.initialise(0, system.blank().row(()))
+    return Detector(system, state, threshold=0.25, batch_size=4)
 
 
 def waveforms(count):
@@ -64,8 +63,9 @@ def test_the_program_needs_only_jax_and_normalises_a_batch_of_any_size(detector,
 def test_weights_too_large_to_embed_are_an_argument(detector, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "MAX_EMBEDDED_BYTES", 100)
     standard = dataclasses.replace(detector.preprocessing, normalise="standard")
-    detector = dataclasses.replace(detector, preprocessing=standard)
-    with pytest.raises(InputError, match="--no-embed-weights"):
+    system = dataclasses.replace(detector.system, preprocessing=standard)
+    detector = dataclasses.replace(detector, system=system)
+    with pytest.raises(InputError, match="`embed_weights=False`"):
         export.export_detector(detector, tmp_path)
     export.export_detector(detector, tmp_path, embed_weights=False)
     program = jax.export.deserialize(bytearray((tmp_path / export.PROGRAM_FILE).read_bytes()))

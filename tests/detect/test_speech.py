@@ -1,6 +1,5 @@
 """Scoring, updating and exporting with a backbone."""
 
-import dataclasses
 import shutil
 
 import chex
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 from own_recordings import voice
+from set_ups import set_up
 from tiny_backbones import write_tiny_backbone
 from tiny_rami import cheap_head  # noqa: F401
 from tiny_recordings import exported_scores, manifest, write_recordings
@@ -15,7 +15,6 @@ from tiny_recordings import exported_scores, manifest, write_recordings
 from cljax import Detector, load_run
 from cljax.cli import main
 from cljax.errors import InputError
-from cljax.presets.own import load_own
 from cljax.runs.scoring import score_files
 from cljax.sweeps.experiment import Experiment
 from cljax.sweeps.folder import run_experiment
@@ -30,14 +29,10 @@ def test_a_speech_run_scores_updates_and_exports_with_its_own_backbone(method, t
         soundfile.write(tmp_path / path, voice(number, 0.5, muffled=label), 16_000)
     rows["task"] = rows["task"].map({1: "=old, one", 2: "new-one"})
     backbone = write_tiny_backbone(tmp_path / "backbone", hidden_size=24)
-    benchmark = load_own(
-        manifest(rows, tmp_path / "all.csv"),
-        seconds=0.5,
-        backbone=str(backbone),
-        adjust_training=lambda usual: dataclasses.replace(usual, epochs=1, batch_size=4),
-    )
+    options = {"seconds": 0.5, "backbone": backbone, "epochs": 1, "batch_size": 4}
+    setup = set_up("run", manifests=manifest(rows, tmp_path / "all.csv"), **options)
     run, new, moved = tmp_path / "run", tmp_path / "new", tmp_path / "moved"
-    run_experiment(Experiment(benchmark, method, references=False), run)
+    run_experiment(Experiment(setup, method, references=False), run)
     detector, paths = (
         Detector.from_run(run),
         [tmp_path / p for p in rows.path[rows.split == "test"]],

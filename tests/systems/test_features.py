@@ -5,14 +5,13 @@ import chex
 import numpy as np
 import pytest
 from real_protocol import write_real_protocol
+from set_ups import prepared, set_up
 from tiny_backbones import write_tiny_backbone
 
 from cljax.data.audio import decode
 from cljax.errors import InputError
 from cljax.models.speech import frozen_inputs
-from cljax.presets.rami import SMALL, load_rami
 from cljax.systems import features
-from cljax.systems.features import Caching
 
 NAMES = ("embedded", "query")
 ROWS = np.array([77, 3, 3, 119, 20, 0, 41])
@@ -23,10 +22,12 @@ def load(shared_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("features")
     protocol = write_real_protocol(shared_data, folder / "protocol")
 
-    def load(seed=0, **caching):
+    def load(seed=0, **options):
         backbone = write_tiny_backbone(folder / f"backbone{seed}", seed=seed)
-        scale = dataclasses.replace(SMALL, backbone=str(backbone), samples=4000)
-        return load_rami(protocol, scale=scale, caching=Caching(**caching))
+        setup = set_up("rami", data=protocol, scale="small", backbone=backbone, **options)
+        heard = dataclasses.replace(setup.system.preprocessing, samples=4000)
+        system = dataclasses.replace(setup.system, preprocessing=heard)
+        return dataclasses.replace(setup, system=system)
 
     return load
 
@@ -43,22 +44,21 @@ def stored_rows(cache):
 
 @pytest.mark.parametrize("names", [NAMES, ("encoded",), ("features", "summary")])
 def test_cached_and_uncached_inputs_agree(load, names):
-    benchmark = load()
-    source = benchmark.prepare().problem.source
+    setup = load()
+    source = prepared(setup).source
     computed = source.read(ROWS, names)
     source.hold(["1", "2", "3", "4"], names)
     chex.assert_trees_all_equal(source.read(ROWS, names), computed)
     clips = [
-        decode(path, benchmark.scale.preprocessing)[0]
-        for path in benchmark.corpus.table["path"][ROWS]
+        decode(path, setup.system.preprocessing)[0] for path in setup.corpus.table["path"][ROWS]
     ]
-    exact = frozen_inputs(benchmark.config, names, benchmark.backbone.weights, np.stack(clips))
+    exact = frozen_inputs(setup.system.config, names, setup.system.loaded.weights, np.stack(clips))
     chex.assert_trees_all_close(computed, exact, rtol=1e-3, atol=1e-4)
 
 
 def test_a_second_run_computes_nothing(load, monkeypatch):
-    load().prepare().problem.source.hold(["1"], NAMES)
-    problem = load().prepare().problem
+    prepared(load()).source.hold(["1"], NAMES)
+    problem = prepared(load())
     monkeypatch.setattr(features, "frozen_program", None)
     problem.source.hold(["1"], NAMES)
     rows = np.concatenate([problem.rows("train", ["1"]), problem.rows("test")])
@@ -66,25 +66,25 @@ def test_a_second_run_computes_nothing(load, monkeypatch):
 
 
 def test_where_disk_is_short_only_the_current_task_is_kept(load, cache):
-    problem = load(limit_gb=2e-5).prepare().problem
+    problem = prepared(load(cache_gb=2e-5))
     for task in "12":
         problem.source.hold([task], NAMES)
         assert stored_rows(cache) == 18 + 6
-    everything = load().prepare().problem.source
+    everything = prepared(load()).source
     found = problem.source.read(ROWS, NAMES)
     everything.hold(["1", "2", "3", "4"], NAMES)
     chex.assert_trees_all_equal(found, everything.read(ROWS, NAMES))
 
 
 def test_no_room_for_one_task_is_an_error_that_deletes_nothing(load, cache):
-    load().prepare().problem.source.hold(["1"], NAMES)
-    with pytest.raises(InputError, match="Raise --cache-gb"):
-        load(limit_gb=0).prepare().problem.source.hold(["2"], NAMES)
+    prepared(load()).source.hold(["1"], NAMES)
+    with pytest.raises(InputError, match="Raise `cache_gb=`"):
+        prepared(load(cache_gb=0)).source.hold(["2"], NAMES)
     assert stored_rows(cache) == 18 + 6 + 4 * 6
 
 
 def test_another_backbone_never_reads_this_ones_cache(load):
-    first, second = (load(seed).prepare().problem.source for seed in (0, 1))
+    first, second = (prepared(load(seed)).source for seed in (0, 1))
     first.hold(["1", "2", "3", "4"], NAMES)
     assert not np.allclose(
         first.read(ROWS, NAMES)["query"], second.read(ROWS, NAMES)["query"], atol=0.01
@@ -92,32 +92,32 @@ def test_another_backbone_never_reads_this_ones_cache(load):
 
 
 def test_features_too_large_for_16_bits_are_refused(load):
-    benchmark = load()
-    benchmark.backbone.weights["projection"]["kernel"] *= 1e6
-    with pytest.raises(InputError, match="--cache-precision float32"):
-        benchmark.prepare().problem.source.read(ROWS, NAMES)
+    setup = load()
+    setup.system.loaded.weights["projection"]["kernel"] *= 1e6
+    with pytest.raises(InputError, match="`cache_precision=float32`"):
+        prepared(setup).source.read(ROWS, NAMES)
 
 
 def test_one_backbone_after_another_stays_within_the_bound(load, cache, monkeypatch):
     def size_bytes():
         return sum(path.stat().st_size for path in cache.glob("*/*.npy"))
 
-    first = load().prepare().problem.source
+    first = prepared(load()).source
     first.hold(["1", "2", "3", "4"], NAMES)
     expected, rows, bound = first.read(ROWS, NAMES), stored_rows(cache), 1.5 * size_bytes()
     monkeypatch.setenv("CLJAX_CACHE_GB", str(bound / 1e9))
-    load(seed=1).prepare().problem.source.hold(["1", "2", "3", "4"], NAMES)
+    prepared(load(seed=1)).source.hold(["1", "2", "3", "4"], NAMES)
     assert size_bytes() <= bound
     assert rows <= stored_rows(cache) < 2 * rows
     chex.assert_trees_all_equal(first.read(ROWS, NAMES), expected)
 
 
 def test_audio_that_changes_during_a_run_is_not_stored_as_the_old(load, tmp_path):
-    benchmark = load()
-    paths = benchmark.corpus.table["path"].tolist()
+    setup = load()
+    paths = setup.corpus.table["path"].tolist()
     paths[0] = shutil.copy(paths[0], tmp_path)
-    corpus = dataclasses.replace(benchmark.corpus, table=benchmark.corpus.table.assign(path=paths))
-    source = dataclasses.replace(benchmark, corpus=corpus).prepare().problem.source
+    corpus = dataclasses.replace(setup.corpus, table=setup.corpus.table.assign(path=paths))
+    source = prepared(dataclasses.replace(setup, corpus=corpus)).source
     shutil.copy(paths[1], paths[0])
     with pytest.raises(InputError, match="has changed since the run began"):
         source.hold(["1", "2", "3", "4"], NAMES)

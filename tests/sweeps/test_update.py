@@ -20,7 +20,6 @@ from tiny_recordings import (
 from cljax import Detector, load_run
 from cljax.cli import main
 from cljax.data.audio import Preprocessing
-from cljax.runs.saved import choose
 from cljax.runs.store import RunStore
 from cljax.sweeps.leaks import HEARD_FILE
 from cljax.sweeps.update import read_new_task
@@ -99,7 +98,7 @@ def test_with_the_old_test_sets_the_tables_are_those_of_one_go(listed, rows, tmp
 def test_a_stopped_update_resumes_with_the_runs_own_settings(rows, tmp_path, monkeypatch, capsys):
     defaults = {"ewc": {"strength": 3.0}}
     with monkeypatch.context() as patch:
-        patch.setattr("cljax.presets.remasc.Remasc.method_defaults", defaults)
+        patch.setattr("cljax.systems.System.method_defaults", defaults)
         whole = train(manifest(rows, tmp_path / "all.csv"), tmp_path / "whole", "ewc", "2-1")
     with monkeypatch.context() as patch:
         patch.setattr(RunStore, "flush", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
@@ -141,7 +140,7 @@ def test_an_update_without_old_test_sets_makes_a_report(rows, tmp_path, capsys):
 def test_old_test_rows_that_are_gone_or_may_have_been_trained_on_are_left_out(rows, tmp_path):
     first = manifest(rows[rows.task == 1], tmp_path / "1.csv")
     fitting = Preprocessing(RATE_HZ, SAMPLES, microphones=3, fit_channels=True)
-    saved = choose(train(first, tmp_path / "old", "naive", preprocessing=fitting))
+    saved = load_run(train(first, tmp_path / "old", "naive", preprocessing=fitting)).find()
     (saved.folder / HEARD_FILE).unlink()  # As in a run of format 1.
     (tmp_path / rows.path[23]).unlink()
     rows.loc[0, "split"] = "test"

@@ -15,7 +15,8 @@ from cljax.metrics.detection import eer
 from cljax.report import write_report
 from cljax.runs import store
 from cljax.sweeps.estimate import estimate
-from cljax.sweeps.experiment import Experiment, locked, run_experiment
+from cljax.sweeps.experiment import Experiment
+from cljax.sweeps.folder import locked, run_experiment
 from cljax.train.devices import Hardware
 from cljax.train.store import Hosts
 from cljax.train.sweep import Keeping
@@ -103,15 +104,15 @@ class Stop(Exception):
 def test_an_interrupted_run_resumes_within_its_task_to_the_same_bits(small, tmp_path, updates):
     seen = []
 
-    def stop(status):
-        seen.append(status)
+    def stop(label, done, total):
+        seen.append(done)
         if len(seen) == updates:
             raise Stop
 
     with pytest.raises(Stop):
-        run(SMALL, tmp_path, keeping=Keeping(snapshot_seconds=0), on_status=stop)
+        run(SMALL, tmp_path, keeping=Keeping(snapshot_seconds=0), show=stop)
     before = len(seen)
-    run(SMALL, tmp_path, on_status=seen.append)
+    run(SMALL, tmp_path, show=lambda label, done, total: seen.append(done))
     assert contents(tmp_path) == contents(small.folder)
     # One update to begin each command, then one for each epoch and each training: none twice.
     assert len(seen) == 2 + 5 * (SCHEDULE.epochs + 1) > before
@@ -137,15 +138,15 @@ def test_a_full_disk_is_reported_and_loses_nothing(small, tmp_path, monkeypatch,
 def test_more_seeds_orderings_and_methods_extend_a_run(study, small, tmp_path):
     shutil.copytree(small.folder, tmp_path, dirs_exist_ok=True)
     run(Experiment(toy(), "gpm", "1-2-3", seeds=2), tmp_path)
-    statuses = []
-    extended = run(STUDY, tmp_path, on_status=statuses.append)
-    assert statuses[0].trainings_left == 22
+    cost, totals = estimate(STUDY, tmp_path, Hardware()), set()
+    extended = run(STUDY, tmp_path, show=lambda label, done, total: totals.add(total))
+    assert cost.trainings_left == 22 and totals == {cost.steps_left}
     ordered = [x.results.sort_values(list(x.results), ignore_index=True) for x in (extended, study)]
     pd.testing.assert_frame_equal(*ordered, check_exact=True)
 
 
 @pytest.mark.parametrize(
-    ("benchmark", "message"),
+    ("setup", "message"),
     [
         (
             toy(schedule=dataclasses.replace(SCHEDULE, epochs=4)),
@@ -155,10 +156,10 @@ def test_more_seeds_orderings_and_methods_extend_a_run(study, small, tmp_path):
         (toy(method_defaults={"gpm": {"share": 0.5}}), "gpm/settings/share was 0.97"),
     ],
 )
-def test_other_changes_are_refused_by_name(small, benchmark, message):
+def test_other_changes_are_refused_by_name(small, setup, message):
     before = contents(small.folder)
     with pytest.raises(InputError, match=message):
-        run(dataclasses.replace(SMALL, setup=benchmark), small.folder)
+        run(dataclasses.replace(SMALL, setup=setup), small.folder)
     assert contents(small.folder) == before
 
 
@@ -176,7 +177,7 @@ def test_bases_are_dropped_when_unneeded_and_kept_on_request(study, small, tmp_p
     assert kept == {(prefix, "seed_0") for prefix in ("1", "1-2", "1-2-3")}
     shutil.copytree(small.folder, tmp_path, dirs_exist_ok=True)
     unkept = small.config["orderings"][-1], 0
-    with pytest.raises(InputError, match="--keep-notes"):
+    with pytest.raises(InputError, match="`keep_notes=True`"):
         small.note("gpm", *unkept)
     kept = run(SMALL, tmp_path, keeping=Keeping(all_notes=True))
     assert kept.note("gpm", *unkept)["directions"]["hidden/kernel"].shape[1] == 96
@@ -209,17 +210,17 @@ def test_out_of_memory_goes_on_with_fewer_lanes(study, tmp_path, monkeypatch):
 
 
 def test_a_dry_run_counts_the_work_and_writes_nothing(study, tmp_path):
-    cost = estimate(SMALL, tmp_path / "new", Hardware(), Keeping())
+    cost = estimate(SMALL, tmp_path / "new", Hardware())
     assert (cost.trainings, cost.steps_left) == (5, 3 * (4 + 2 * 5 + 2 * 6))
-    assert min(cost.lane_bytes, cost.note_bytes, cost.result_bytes) > 0
+    assert min(cost.lane_bytes, cost.result_bytes) > 0
     assert not (tmp_path / "new").exists()
-    assert estimate(STUDY, study.folder, Hardware(), Keeping()).trainings_left == 0
+    assert estimate(STUDY, study.folder, Hardware()).trainings_left == 0
 
 
 def test_a_task_smaller_than_a_batch_is_refused_before_training(tmp_path):
-    benchmark = toy(schedule=dataclasses.replace(SCHEDULE, batch_size=18))
+    setup = toy(schedule=dataclasses.replace(SCHEDULE, batch_size=18))
     with pytest.raises(InputError, match="task 1 has 16 training utterances"):
-        run(Experiment(benchmark), tmp_path / "new")
+        run(Experiment(setup), tmp_path / "new")
 
 
 def test_references_are_not_set_against_a_method_trained_otherwise(tmp_path):

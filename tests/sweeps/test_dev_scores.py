@@ -12,7 +12,6 @@ from cljax.errors import InputError
 from cljax.metrics.detection import eer
 from cljax.report import write_report
 from cljax.runs.results import read_eers
-from cljax.runs.saved import choose
 from cljax.sweeps.experiment import Experiment
 from cljax.sweeps.folder import run_experiment
 from cljax.train.sweep import Sweep
@@ -65,9 +64,13 @@ def test_a_grid_grown_by_later_commands_equals_one_run_at_once(grid, tmp_path, m
 
 
 def test_a_grids_detector_is_the_setting_that_dev_data_chose(grid, tmp_path):
+    def choose(folder, *choice):
+        return cljax.load_run(folder).find(*choice)
+
     run = shutil.copytree(grid, tmp_path / "run")
     config = json.loads((run / "config.json").read_text())
-    (run / "config.json").write_text(json.dumps(config | {"methods": config["methods"][::-1]}))
+    reverse = dict(reversed(config["method_definitions"].items()))
+    (run / "config.json").write_text(json.dumps(config | {"method_definitions": reverse}))
     dev = read_eers(run / "dev_results.csv")
     for best in dev["method"].unique():
         dev.assign(eer=0.5 - 0.1 * (dev["method"] == best)).to_csv(run / "dev_results.csv")

@@ -13,7 +13,10 @@ import toy_host
 
 import cljax
 from cljax.sweeps import process
-from cljax.sweeps.experiment import run_experiment
+from cljax.sweeps.folder import run_experiment
+
+# Three epochs of four and five batches, for two orderings and three seeds.
+STEPS = 3 * (4 + 5) * 2 * 3
 
 
 def start(folder, devices, *fatal, **environment):
@@ -23,7 +26,7 @@ def start(folder, devices, *fatal, **environment):
 
 
 def finish(host):
-    """The exit status, and the trainings that the process had to do."""
+    """The exit status, and the steps that the process had to take."""
     output = host.communicate()[0].split()
     return host.returncode, next(int(word) for word in output if word.isdecimal())
 
@@ -59,9 +62,9 @@ def expected(tmp_path_factory):
 
 
 def test_a_killed_run_resumes_on_another_number_of_devices(tmp_path, expected):
-    assert finish(start(tmp_path, 2, "16")) == (-signal.SIGKILL, 12)
+    assert finish(start(tmp_path, 2, "16")) == (-signal.SIGKILL, STEPS)
     status, left = finish(start(tmp_path, 3))
-    assert status == 0 and 0 < left < 12
+    assert status == 0 and 0 < left < STEPS
     pd.testing.assert_frame_equal(all_scores(tmp_path), expected, check_exact=True)
 
 
@@ -79,16 +82,16 @@ def test_a_write_that_really_fails_gives_one_message_and_resumes(tmp_path, expec
 
 
 def test_spare_devices_share_each_batch(tmp_path, expected):
-    assert finish(start(tmp_path, 6, SPLIT_BATCHES="1")) == (0, 12)
+    assert finish(start(tmp_path, 6, SPLIT_BATCHES="1")) == (0, STEPS)
     pd.testing.assert_frame_equal(all_scores(tmp_path), expected, atol=1e-3)
 
 
 def test_two_hosts_share_the_work_and_resume_after_one_is_killed(tmp_path, expected):
     (first_status, first_share), (second_status, second_share) = two_hosts(tmp_path, "15")
     assert second_status == -signal.SIGKILL and first_status != 0
-    assert first_share == second_share == 6
+    assert first_share == second_share == STEPS // 2
     (first_status, first_share), (second_status, second_share) = two_hosts(tmp_path)
-    assert first_status == second_status == 0 and 0 < first_share + second_share < 12
+    assert first_status == second_status == 0 and 0 < first_share + second_share < STEPS
     pd.testing.assert_frame_equal(all_scores(tmp_path), expected, check_exact=True)
 
 
