@@ -37,6 +37,12 @@ def in_words(path: Path, cells: pd.Series, genuine_label: GenuineLabel) -> pd.Se
     digits = {cell: float(cell.replace(",", ".")) for cell in cells.unique() if is_digit(cell)}
     if not digits:
         return cells
+    # Anyone might head a table as a run does, so away from its run only the user can tell.
+    if genuine_label and _header(path)[:4] == _RUN_HEADER and not path.with_name("state").is_dir():
+        raise InputError(
+            f"{path} is headed like cljax's own scores, in which 0 is genuine. If it is one, leave "
+            "`genuine_label=` out. If not, write genuine and spoof, or reorder its columns."
+        )
     genuine = GENUINE if has_fixed_meaning(path) else genuine_label
     if genuine is None:
         remedy = (
@@ -50,6 +56,10 @@ def in_words(path: Path, cells: pd.Series, genuine_label: GenuineLabel) -> pd.Se
 
 def has_fixed_meaning(path: Path) -> bool:
     """Whether a table is one of cljax's score files or of RAMI's lists, where 0 is genuine."""
-    with path.open("rb") as file:
-        names = file.readline(_HEADER_BYTES).removeprefix(b"\xef\xbb\xbf").strip().split(b",")
+    names = _header(path)
     return names[:4] == _RUN_HEADER or any(header <= set(names) for header in _FIXED_HEADERS)
+
+
+def _header(path: Path) -> list[bytes]:
+    with path.open("rb") as file:
+        return file.readline(_HEADER_BYTES).removeprefix(b"\xef\xbb\xbf").strip().split(b",")

@@ -124,9 +124,10 @@ def test_digits_need_their_meaning_except_in_cljaxs_own_files(metrics_of):
     values = metrics_of(text, genuine_label=1)
     assert [values[x] for x in ("genuine", "spoof", "eer", "min_dcf")] == [4, 8, 0.25, 0.375]
     own = "id,task,label,score\na,1,0,2\nb,1,1,1\na,2,0,2.000001\nc,2,1,0\n"
-    for told in (None, 1):
-        values = metrics_of(own, genuine_label=told)
-        assert (values["genuine"], values["spoof"], values["eer"]) == (1, 2, 0)
+    values = metrics_of(own)
+    assert (values["genuine"], values["spoof"], values["eer"]) == (1, 2, 0)
+    with pytest.raises(InputError, match="headed like cljax's own"):
+        metrics_of(own, genuine_label=1)
 
 
 @pytest.mark.parametrize(
