@@ -14,10 +14,24 @@ MIN_SAMPLES = RATE_HZ // 4
 STEP_SAMPLES = 32 * FRAME_SAMPLES
 # Silero's usual thresholds, for speech to begin and to go on.
 BEGINS_ABOVE, GOES_ON_ABOVE = 0.5, 0.35
-# Each frame is scaled by the recent peak level. That falls fast, so a beep hides no quiet speech.
+# Each frame is scaled by the recent peak level. That falls fast, and is never far above the frame's
+# own, so a beep hides no quiet speech.
 HEARD_LEVEL = 0.1
-LEVEL_FALL_DB_PER_FRAME = 1.0
+LEVEL_FALL_DB_PER_FRAME, LEVEL_RANGE_DB = 1.0, 30.0
 LOWEST_LEVEL = 1e-10
+# Silero takes some frames to notice that speech has ended, and a few frames of a loud beep would
+# drown a whole window. So a sound far above the voice must last, and still be sure speech.
+INTERRUPTS_ABOVE_DB = 15.0
+PROOF_FRAMES, SURE_ABOVE = 8, 0.9
+VOICE_FALL_DB_PER_FRAME, VOICE_RISE_DB_PER_FRAME = 0.1, 3.0
+
+
+class Voice(NamedTuple):
+    """The speech so far: its peak level, its frames, and the frames since it was drowned out."""
+
+    level: Any = np.float32(0)
+    frames: Any = np.int32(0)
+    interrupted: Any = np.int32(0)
 
 
 class Listener(NamedTuple):
@@ -26,6 +40,7 @@ class Listener(NamedTuple):
     memory: Any = np.zeros((2, UNITS), np.float32)
     level: Any = np.float32(0)
     speaking: Any = np.False_
+    voice: Voice = Voice()
 
 
 class Sound(NamedTuple):
@@ -55,7 +70,8 @@ def find_speech(
     loudest = frames[levels.argmax(axis=0), jnp.arange(frames.shape[1])]
 
     def follow(peak: Array, level: Array) -> tuple[Array, Array]:
-        peak = jnp.maximum(level, peak * 10 ** (-LEVEL_FALL_DB_PER_FRAME / 20))
+        fallen = peak / _ratio(LEVEL_FALL_DB_PER_FRAME)
+        peak = jnp.clip(fallen, level, level * _ratio(LEVEL_RANGE_DB))
         return peak, HEARD_LEVEL / jnp.maximum(peak, LOWEST_LEVEL)
 
     def decide(speaking: Array, probability: Array) -> tuple[Array, Array]:
@@ -65,7 +81,30 @@ def find_speech(
     level, gains = jax.lax.scan(follow, listener.level, levels.max(axis=0))
     memory, probabilities = speech_probabilities(listener.memory, loudest * gains[:, None])
     speaking, spoken = jax.lax.scan(decide, listener.speaking, probabilities)
-    return Listener(memory, level, speaking), spoken
+    voice, spoken = jax.lax.scan(
+        _unless_interrupted, listener.voice, (spoken, probabilities, levels.max(axis=0))
+    )
+    return Listener(memory, level, speaking, voice), spoken
+
+
+def _unless_interrupted(voice: Voice, frame: tuple[Array, Array, Array]) -> tuple[Voice, Array]:
+    spoken, probability, level = frame
+    known = voice.frames >= PROOF_FRAMES
+    loud = known & (level > voice.level * _ratio(INTERRUPTS_ABOVE_DB))
+    proven = (voice.interrupted >= PROOF_FRAMES) & (probability > SURE_ABOVE)
+    spoken &= ~loud | proven
+    # The frame in which a beep begins must not lift the voice's level to meet it.
+    ceiling = jnp.where(known & ~loud, voice.level * _ratio(VOICE_RISE_DB_PER_FRAME), jnp.inf)
+    peak = jnp.clip(level, voice.level / _ratio(VOICE_FALL_DB_PER_FRAME), ceiling)
+    return Voice(
+        jnp.where(spoken, peak, voice.level),
+        jnp.minimum(voice.frames + spoken.astype(jnp.int32), PROOF_FRAMES),
+        jnp.where((loud | (voice.interrupted > 0)) & ~spoken, voice.interrupted + 1, 0),
+    ), spoken
+
+
+def _ratio(decibels: float) -> float:
+    return 10 ** (decibels / 20)
 
 
 def mark(
