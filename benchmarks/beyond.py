@@ -11,21 +11,23 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks import harness
 from benchmarks.harness import Row, Section
-from cljax.data.simulation.fakes import simulate_protocols
-from cljax.diagnostics.throughput import Timing, Workload, race
+from cljax.data.simulation.fakes import FakeSettings, simulate_protocols
+from cljax.diagnostics.throughput import Workload
 from cljax.presets import rami, remasc
-from cljax.sweeps.experiment import Experiment
+from cljax.presets.common import adjusted
+from cljax.presets.options import RamiOptions, RemascOptions
 from cljax.sweeps.folder import run_experiment
+from cljax.sweeps.timing import Timing, race
 from experiments.beyond import SMALL_FAKES, SMALL_REPLAY
 from experiments.beyond_corpora import FAKES
 
 TASKS = 4
 
 
-def inference(quick: bool) -> Section:
-    rows = []
-    for label, scale in {"paper's size": remasc.PAPER, "small": SMALL_REPLAY}.items():
-        work = Workload(remasc.SMALL if quick else scale, batches=2 if quick else 4)
+def inference(folder: Path, quick: bool) -> Section:
+    rows, small = [], adjusted(remasc.SMALL, RemascOptions(**SMALL_REPLAY), folder / "replay")
+    for label, system in {"paper's size": remasc.PAPER, "small": small}.items():
+        work = Workload(remasc.SMALL if quick else system, batches=2 if quick else 4)
         jobs = {}
         for method in ("naive", "routed", "analytic"):
             state = work.task("naive", 0).untrained
@@ -50,23 +52,23 @@ def inference(quick: bool) -> Section:
 def training(folder: Path, quick: bool) -> Section:
     # Training does not depend on what is said, and should not be charged for a test set.
     sizes = {"train_utterances": 8, "dev_utterances": 8} if quick else {}
-    simulate_protocols(dataclasses.replace(FAKES, eval_utterances=8, **sizes), folder / "fakes")
-    scale = SMALL_FAKES
-    if quick:
-        scale = dataclasses.replace(scale, schedule=dataclasses.replace(scale.schedule, epochs=1))
-    benchmark, times = rami.load_rami(folder / "fakes", scale=scale), {}
-    benchmark.prepare()
+    data, times = folder / "fakes", {}
+    simulate_protocols(FakeSettings(**FAKES | sizes | {"eval_utterances": 8}, subtle=True), data)
+    options = RamiOptions(data=data, out=folder / "run", epochs=1 if quick else None, **SMALL_FAKES)
+    usual, run = rami.place(options, harness.QUIET)
+    system = usual.setup.system
+    system.prepare(usual.setup.corpus)
     for method in ("analytic", "rfprompt"):
-        experiment = Experiment(benchmark, method, references=False)
+        experiment = dataclasses.replace(usual, methods=method)
         times[method] = harness.compile_time_apart(
-            lambda experiment=experiment: run_experiment(experiment, folder / "run")
+            lambda experiment=experiment: run_experiment(experiment, run)
         )
     whole = {method: Timing(sum(timing)) for method, timing in times.items()}
     rows = [
         Row("analytic training", times["analytic"], "rfprompt", times["rfprompt"], "10"),
         Row("analytic training and compiling", whole["analytic"], "rfprompt", whole["rfprompt"]),
     ]
-    note = f"{TASKS} tasks from audio files, with {scale.schedule.epochs} epochs of RF-Prompt."
+    note = f"{TASKS} tasks from audio files, with {system.schedule.epochs} epochs of RF-Prompt."
     return Section("Training", note, rows)
 
 
@@ -74,7 +76,7 @@ def main() -> None:
     options = harness.parse_options(__doc__, ("inference", "training"))
     with harness.scratch_folder() as folder:
         sections = {
-            "inference": lambda: inference(options.quick),
+            "inference": lambda: inference(folder, options.quick),
             "training": lambda: training(folder, options.quick),
         }
         harness.run_sections(sections, options)

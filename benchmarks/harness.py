@@ -22,11 +22,13 @@ import numpy as np
 import psutil
 
 from cljax.diagnostics.throughput import describe_devices
+from cljax.screen import Screen
 from cljax.sweeps.process import set_up_process
 from cljax.sweeps.timing import Job, Timing
 from cljax.train.devices import compiler_options
 
 EAGER, TUNED = "torch eager", "torch tuned"
+QUIET = Screen(quiet=True)
 QUICK_CAUTION = " Quick mode: these figures mean nothing."
 # glibc then keeps freed memory, instead of mapping every large tensor anew.
 RETAINING_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}

@@ -30,10 +30,11 @@ from jax.sharding import Mesh
 
 from benchmarks import harness, traffic
 from benchmarks.speech_jobs import Ours
-from cljax.diagnostics.throughput import METHODS, TABLE_LANES, Job, Workload
+from cljax.diagnostics.throughput import METHODS, TABLE_LANES, Workload
 from cljax.models.backbones import XLS_R_300M, attention, random_backbone
 from cljax.models.compute import Compute
 from cljax.presets import rami, remasc
+from cljax.sweeps.timing import Job
 from cljax.train.devices import Layout
 
 WORKS = (*METHODS, "scoring", "head", "rfprompt")
@@ -140,10 +141,13 @@ def compile_call(call: Call, lanes: int, device: Any) -> Any:
 def job_and_lanes(work: str, quick: bool) -> tuple[Job, int]:
     """A job of some work, and how many lanes share a device in the papers' studies."""
     if work in ("head", "rfprompt"):
-        scale, prompted = rami.SMALL if quick else rami.PAPER, work == "rfprompt"
+        system, prompted = rami.SMALL if quick else rami.PAPER, work == "rfprompt"
         config = XLS_R_300M if prompted and not quick else dataclasses.replace(XLS_R_300M, layers=2)
         ours = Ours(
-            random_backbone(config, jax.random.key(0)), scale, scale.schedule.batch_size, PRECISION
+            random_backbone(config, jax.random.key(0)),
+            system,
+            system.schedule.batch_size,
+            PRECISION,
         )
         return ours.training("rfprompt" if prompted else "sequential"), 1
     workload = Workload(remasc.SMALL if quick else remasc.PAPER, Compute(PRECISION), batches=2)
@@ -194,10 +198,12 @@ def main() -> None:
         kernels = traffic.kernels(compiled.as_text())
         name = work if work == "scoring" else f"{work} step"
         megabytes = sum(kernel.moved_bytes for kernel in kernels) / lanes / 1e6
+        once = sum(kernel.moved_bytes for kernel in kernels if not kernel.repeats) / lanes / 1e6
         scratch = compiled.memory_analysis().temp_size_in_bytes / lanes / 1e6
         results.append({"name": name, "megabytes": round(megabytes, 1)})
         say(
-            f"{name}: {megabytes:,.0f} MB moved, {scratch:,.0f} MB of scratch memory; "
+            f"{name}: {megabytes:,.0f} MB moved ({once:,.0f} of them once for all of a call's "
+            f"batches), {scratch:,.0f} MB of scratch memory; "
             f"lanes: {lanes}, launches for all: {sum(k.launches for k in kernels):,}."
         )
         if options.kernels > 0:

@@ -1,7 +1,8 @@
 """What 16 bits do to the EER, on the simulated presets.
 
 `bfloat16` trains ReMASC with eight seeds in float32, and in the accelerator's formulation in
-bfloat16, on whichever device there is. `products` does the same for the CPU's formulation. `cache`
+bfloat16, on whichever device there is: XLA's convolutions, grouped over lanes, with every wide
+array rounded to 16 bits. `products` does the same for the CPU's formulation. `cache`
 scores RAMI from 16-bit and from 32-bit features. A ratio is float32's EER over the other's.
 
 python benchmarks/precision.py bfloat16
@@ -11,6 +12,7 @@ python benchmarks/precision.py --only products,cache --json
 # ruff: noqa: E402 (the repository's root must be on the path first)
 import dataclasses
 import json
+import os
 import sys
 import tempfile
 from collections.abc import Callable
@@ -30,16 +32,18 @@ from cljax.metrics.detection import eer
 from cljax.models.compute import Compute
 from cljax.models.output import bonafide_score
 from cljax.presets import rami, remasc
-from cljax.sweeps.experiment import Experiment, plan
+from cljax.presets.options import RamiOptions, RemascOptions
+from cljax.sweeps.experiment import plan
 from cljax.sweeps.folder import run_experiment
 from cljax.sweeps.process import set_up_process
-from cljax.systems.features import Caching
 from cljax.train.devices import Hardware
 from cljax.train.feed import Feed
 from cljax.train.task import Runner
 
 SEEDS = 8
 CHECKS = ("bfloat16", "products", "cache")
+# Two lanes take the paths of many. More would only slow a CPU down.
+GROUPED = Hardware(lanes=2, vectorise=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,17 +54,21 @@ class Checks:
     quick: bool
     say: Callable[[str], None]
 
-    def _scale(self, scale: Any) -> Any:
-        brief = dataclasses.replace(scale.schedule, epochs=1)
-        return dataclasses.replace(scale, schedule=brief) if self.quick else scale
+    @property
+    def _epochs(self) -> int | None:
+        return 1 if self.quick else None
 
     def _eer_by_seed(self, compute: Compute) -> pd.Series:
-        benchmark = remasc.load_remasc(scale=self._scale(remasc.SMALL), compute=compute)
-        run, seeds = (
-            self.folder / f"{compute.precision}-{compute.convolution}",
-            2 if self.quick else SEEDS,
+        run = self.folder / f"{compute.precision}-{compute.convolution}"
+        seeds = 2 if self.quick else SEEDS
+        options = RemascOptions(
+            out=run, method="single", seeds=seeds, epochs=self._epochs, references=False
         )
-        run_experiment(Experiment(benchmark, "single", seeds=seeds, references=False), run)
+        experiment = remasc.place(options, harness.QUIET).experiment
+        system = dataclasses.replace(experiment.setup.system, compute=compute)
+        setup = dataclasses.replace(experiment.setup, system=system)
+        hardware = GROUPED if compute.convolution == "native" else Hardware()
+        run_experiment(dataclasses.replace(experiment, setup=setup), run, hardware=hardware)
         own = cljax.load_run(run).results.query("ordering == task")
         return 100 * own.groupby("seed")["eer"].mean()
 
@@ -78,17 +86,22 @@ class Checks:
 
     def cache(self) -> dict[str, float]:
         """Trains on the first task, then gives the pooled EER from both kinds of cache."""
-        load, run, ratios = (
-            partial(rami.load_rami, scale=self._scale(rami.SMALL)),
-            self.folder / "rami",
-            {},
+        run, ratios = self.folder / "rami", {}
+        options = RamiOptions(
+            out=run,
+            method="sequential,rfprompt",
+            orderings=1,
+            epochs=self._epochs,
+            precision="float32",
         )
-        experiment = Experiment(load(), "sequential,rfprompt", "1", references=False)
+        experiment = rami.place(options, harness.QUIET).experiment
+        setup = experiment.setup
         run_experiment(experiment, run)
         for method in plan(experiment).methods:
             state, scores, rates = cljax.load_run(run).state(method.name, "1"), [], []
             for precision in ("float32", "float16"):
-                problem = load(caching=Caching(precision)).prepare().problem
+                source, _ = setup.system.adjusted(cache_precision=precision).prepare(setup.corpus)
+                problem = setup.problem(source)
                 test = problem.split("test", None, method.strategy.inputs)
                 size = method.schedule.batch_size
                 runner = Runner(Hardware(split_batches=False).layout(1, size), problem.network)
@@ -110,6 +123,10 @@ def main() -> None:
     one = {"check": {"nargs": "?", "choices": CHECKS, "help": "short for --only"}}
     options, ratios = harness.parse_options(__doc__, CHECKS, one), {}
     say = partial(print, file=sys.stderr if options.json else sys.stdout, flush=True)
+    # A CPU computes bfloat16 in float32, and XLA would drop the roundings between operations.
+    os.environ["XLA_FLAGS"] = (
+        f"{os.environ.get('XLA_FLAGS', '')} --xla_allow_excess_precision=false"
+    )
     set_up_process()
     with tempfile.TemporaryDirectory() as scratch:
         checks = Checks(Path(scratch), options.quick, say)

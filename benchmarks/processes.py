@@ -13,15 +13,15 @@ from cljax.train.task import Runner
 
 def small_run(data: Path, seeds: int, folder: Path) -> tuple[Any, int]:
     """The timing and the peak memory of naive training with the small model."""
-    from benchmarks.harness import compile_time_apart, peak_memory_bytes
+    from benchmarks.harness import QUIET, compile_time_apart, peak_memory_bytes
+    from cljax.presets.options import RemascOptions
+    from cljax.presets.remasc import place
+    from cljax.sweeps.folder import run_experiment
     from cljax.sweeps.process import set_up_process
-    from cljax.sweeps.experiment import Experiment
-from cljax.sweeps.folder import run_experiment
-    from cljax.presets.remasc import SMALL, load_remasc
 
     def run() -> None:
-        benchmark = load_remasc(data, scale=SMALL)
-        run_experiment(Experiment(benchmark, seeds=seeds, references=False), folder)
+        options = RemascOptions(data=data, out=folder, scale="small", seeds=seeds, references=False)
+        run_experiment(*place(options, QUIET))
 
     set_up_process()
     return compile_time_apart(run), peak_memory_bytes()

@@ -12,10 +12,10 @@ from benchmarks.baselines.aasist import Aasist
 from benchmarks.harness import EAGER, Row, Section
 from benchmarks.speech_jobs import Ours
 from benchmarks.torch_jobs import torch_device
-from cljax.diagnostics.throughput import Job, Timing, race
 from cljax.models.backbones import BackboneConfig, random_backbone
-from cljax.presets import rami
 from cljax.strategies import STRATEGIES
+from cljax.sweeps.timing import Job, Timing, race
+from cljax.systems import OnFrames
 
 TASKS, TRAIN, DEV, TEST = 4, 4800, 4800, 40_000
 ROUNDS = 3
@@ -29,9 +29,8 @@ class Theirs:
         self.backbone = rfprompt.random_backbone(config).to(self.device)
 
     def _batch(self, *shape: int) -> tuple[torch.Tensor, torch.Tensor]:
-        return torch.randn(shape, device=self.device), torch.arange(
-            shape[0], device=self.device
-        ) % 2
+        labels = torch.arange(shape[0], device=self.device) % 2
+        return torch.randn(shape, device=self.device), labels
 
     def _steps(self, model: torch.nn.Module, loss: Callable[[], torch.Tensor], size: int) -> Job:
         optimiser = torch.optim.Adam(model.parameters(), 1e-4, weight_decay=5e-4)
@@ -64,16 +63,16 @@ class Theirs:
 class Sections:
     """XLS-R 300M's shape with random weights, or with `quick` a sliver of it."""
 
-    def __init__(self, config: BackboneConfig, scale: rami.Scale, quick: bool) -> None:
-        self.config, self.scale, on_cpu = config, scale, jax.default_backend() == "cpu"
-        self.prompted_batch = 2 if on_cpu else scale.schedule.batch_size
-        self.head_batch = 4 if quick else scale.schedule.batch_size
+    def __init__(self, config: BackboneConfig, system: OnFrames, quick: bool) -> None:
+        self.config, self.system, on_cpu = config, system, jax.default_backend() == "cpu"
+        self.prompted_batch = 2 if on_cpu else system.schedule.batch_size
+        self.head_batch = 4 if quick else system.schedule.batch_size
         self.rounds, self.on_cpu = 1 if quick else ROUNDS, on_cpu
         self.backbone = random_backbone(config, jax.random.key(0))
 
     @functools.cached_property
     def theirs(self) -> Theirs:
-        return Theirs(self.config, self.scale.samples)
+        return Theirs(self.config, self.system.preprocessing.samples)
 
     def step(self) -> Section:
         size = self.prompted_batch
@@ -82,7 +81,7 @@ class Sections:
             if self.on_cpu
             else {"float32": "", "bfloat16": "4"}
         )
-        jobs = {p: Ours(self.backbone, self.scale, size, p).training("rfprompt") for p in targets}
+        jobs = {p: Ours(self.backbone, self.system, size, p).training("rfprompt") for p in targets}
         timings = race(jobs | {EAGER: self.theirs.rfprompt(size)}, self.rounds)
         timings = {name: t._replace(seconds=t.seconds * size) for name, t in timings.items()}
         names = {"float32": "rfprompt step", "bfloat16": "rfprompt step, bfloat16"}
@@ -90,7 +89,7 @@ class Sections:
         return Section("RF-Prompt", f"One step of {size} utterances in the second task.", rows)
 
     def head_only(self) -> Section:
-        ours, size = Ours(self.backbone, self.scale, self.head_batch), self.head_batch
+        ours, size = Ours(self.backbone, self.system, self.head_batch), self.head_batch
         clips = 2 * self.prompted_batch if self.on_cpu else self.prompted_batch
         parts = {
             "backbone": (ours.caching(clips), self.theirs.encoding(clips)),
@@ -101,7 +100,7 @@ class Sections:
             name: race(dict(zip(("ours", EAGER), jobs, strict=True)), self.rounds)
             for name, jobs in parts.items()
         }
-        epochs = self.scale.schedule.epochs
+        epochs = self.system.schedule.epochs
         uses = {"head step": TASKS * epochs * TRAIN, "head scoring": TASKS * (epochs * DEV + TEST)}
         passes = {"ours": TASKS * (TRAIN + DEV) + TEST, EAGER: sum(uses.values())}
         ours_in_all, theirs_in_all = (
@@ -122,7 +121,7 @@ class Sections:
         return Section("Head-only training", note, rows)
 
     def _against_plain(self, plain: str, prompted: bool, ours: Ours) -> list[Row]:
-        kinds = {name: kind for name, kind in STRATEGIES.items() if "rami" in kind.benchmarks}
+        kinds = {n: kind for n, kind in STRATEGIES.items() if self.system.parts >= {*kind.needs}}
         names = [n for n, kind in kinds.items() if bool(kind().inputs) == prompted and n != "naive"]
         timings = race({name: ours.training(name) for name in names}, self.rounds)
         timings = {n: t._replace(seconds=t.seconds * ours.batch_size) for n, t in timings.items()}
@@ -133,11 +132,11 @@ class Sections:
 
     def head_methods(self) -> Section:
         rows = self._against_plain(
-            "sequential", False, Ours(self.backbone, self.scale, self.head_batch)
+            "sequential", False, Ours(self.backbone, self.system, self.head_batch)
         )
         return Section("Head-only methods", f"One step of {self.head_batch} utterances.", rows)
 
     def prompt_methods(self) -> Section:
-        ours = Ours(self.backbone, self.scale, self.prompted_batch, steps=1)
+        ours = Ours(self.backbone, self.system, self.prompted_batch, steps=1)
         rows = self._against_plain("singleprompt", True, ours)
         return Section("Prompted methods", f"One step of {self.prompted_batch} utterances.", rows)

@@ -38,7 +38,7 @@ def main() -> None:
 
         workload = Workload(SMALL, batches=2, gpm_rank=8) if options.quick else Workload()
         steps = Steps(TorchWork(workload, torch_device(), options.quick), tuned, options.plot)
-        sweeps = Sweeps(workload.scale, torch_device(), folder, options.quick)
+        sweeps = Sweeps(torch_device(), folder, options.quick)
         sections = {
             name: getattr(owner, name.replace("-", "_"))
             for owner, names in ((steps, STEP_SECTIONS), (sweeps, SWEEP_SECTIONS))

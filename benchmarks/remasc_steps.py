@@ -14,10 +14,11 @@ from benchmarks import harness
 from benchmarks.baselines.learner import Tuning
 from benchmarks.harness import EAGER, TUNED, Row, Section, Worker, against_torch
 from benchmarks.torch_jobs import CHANNELS_LAST, RETAINING, TorchWork
-from cljax.diagnostics.throughput import METHODS, Job, Timing, Workload, race
+from cljax.diagnostics.throughput import METHODS, Workload
 from cljax.models.compute import Compute
 from cljax.optim import project_away
 from cljax.optim.paths import Tree, by_path
+from cljax.sweeps.timing import Job, Timing, race
 from cljax.train.devices import Hardware, compiler_options, tree_bytes
 
 OURS = "cljax"

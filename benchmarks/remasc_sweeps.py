@@ -8,19 +8,22 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from benchmarks.baselines.procedure import Procedure, load_clip
-from benchmarks.harness import Row, Section, compile_time_apart, worker
+from benchmarks.harness import QUIET, Row, Section, compile_time_apart, worker
 from benchmarks.noise_corpus import write_noise_corpus
 from benchmarks.processes import small_run
 from cljax.data.cache import cache_audio
 from cljax.data.remasc import read_remasc
-from cljax.diagnostics.throughput import METHODS, Job, Timing, race
-from cljax.presets.remasc import Scale, load_remasc
+from cljax.diagnostics.throughput import METHODS
+from cljax.presets.options import RemascOptions
+from cljax.presets.remasc import place
 from cljax.report import write_report
 from cljax.sweeps.experiment import Experiment, plan
 from cljax.sweeps.folder import run_experiment
+from cljax.sweeps.timing import Job, Timing, race
 
 # With three tasks, sharing first tasks saves cljax a quarter of the trainings. In the full study,
 # sharing them and the references saves a quarter of the steps.
@@ -32,7 +35,6 @@ CLIP_SECONDS = 2.0
 class Sweeps:
     """The sections, with what they share."""
 
-    scale: Scale
     device: str
     folder: Path
     quick: bool = False
@@ -43,19 +45,29 @@ class Sweeps:
         train, seconds = (8, 0.2) if self.quick else (96, CLIP_SECONDS)
         return write_noise_corpus(self.folder / "corpus", len(ORDERING), train, seconds)
 
+    @property
+    def _scale(self) -> Any:
+        return "small" if self.quick else "paper"
+
+    def _experiment(self, **options: Any) -> Experiment:
+        """One seed on the corpus, in the PyTorch procedure's precision."""
+        usual = RemascOptions(data=self.corpus, out=self.folder / "sweep", scale=self._scale)
+        chosen = dataclasses.replace(usual, precision="float32", seeds=1, **options)
+        return place(chosen, QUIET).experiment
+
     def preparation(self) -> Section:
         """Decoding into the cache, and finding it there again."""
-        benchmark, fresh = load_remasc(self.corpus, scale=self.scale), itertools.count()
-        paths = benchmark.corpus.table["path"]
+        setup, fresh = self._experiment().setup, itertools.count()
+        paths, heard = setup.corpus.table["path"], setup.system.preprocessing
 
         def prepare(cache_number: int) -> None:
             with mock.patch.dict(os.environ, CLJAX_CACHE=str(self.folder / f"c{cache_number}")):
-                cache_audio(benchmark.corpus, benchmark.preprocessing)
+                cache_audio(setup.corpus, heard)
 
         calls = {
             "corpus preparation": lambda: prepare(next(fresh)),
             "corpus preparation, cached": lambda: prepare(0),
-            "theirs": lambda: [load_clip(path, self.scale.samples) for path in paths],
+            "theirs": lambda: [load_clip(path, heard.samples) for path in paths],
         }
         timings = race({name: Job(call, len(paths)) for name, call in calls.items()}, 3)
         timings = {name: Timing(timing.seconds) for name, timing in timings.items()}
@@ -67,23 +79,21 @@ class Sweeps:
     def sweep(self) -> Section:
         """Four methods, from files to report."""
         epochs, data, out = 1 if self.quick else 4, self.corpus, self.folder / "sweep"
-        schedule = dataclasses.replace(self.scale.schedule, epochs=epochs)
-        scale = dataclasses.replace(self.scale, schedule=schedule)
 
         def experiment() -> Experiment:
-            return Experiment(load_remasc(data, scale=scale), ",".join(METHODS), references=False)
+            return self._experiment(method=METHODS, epochs=epochs, references=False)
 
         def run() -> None:
             run_experiment(experiment(), out)
             write_report([out], out / "report")
 
         ours = compile_time_apart(run)
-        start = time.perf_counter()
+        system, start = experiment().setup.system, time.perf_counter()
         table = read_remasc(data).table
-        procedure = Procedure(table, scale.samples, epochs, self.device)
+        procedure = Procedure(table, system.preprocessing.samples, epochs, self.device)
         procedure.run(METHODS, [ORDERING], self.folder / "procedure")
         theirs = Timing(time.perf_counter() - start)
-        steps = schedule.steps_per_epoch((table["split"] == "train").sum() // len(ORDERING))
+        steps = system.schedule.steps_per_epoch((table["split"] == "train").sum() // len(ORDERING))
         note = (
             f"Four methods on {len(ORDERING)} tasks, each {epochs} epochs of {steps} steps; one "
             f"run each. cljax makes {len(plan(experiment()).parents)} trainings and its whole "
@@ -97,7 +107,7 @@ class Sweeps:
         environment = os.environ | {"CLJAX_CACHE": str(self.folder / "starts")}
         environment.pop("JAX_COMPILATION_CACHE_DIR", None)
         command = [sys.executable, "-m", "benchmarks.processes", "remasc", "--data", self.corpus]
-        command += ["--scale", "small" if self.quick else "paper", "--seeds", "1"]
+        command += ["--scale", self._scale, "--seeds", "1"]
 
         def start(name: str) -> Timing:
             began = time.perf_counter()

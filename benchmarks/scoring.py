@@ -22,10 +22,11 @@ from benchmarks.noise_corpus import write_noise_corpus
 from cljax.cli import main as cljax
 from cljax.data.simulation.voice import synthetic_voice
 from cljax.data.simulation.writer import write_wav
-from cljax.diagnostics.throughput import MICROPHONES, Job, Timing, Workload, race
-from cljax.presets.remasc import PAPER, SMALL, load_remasc
-from cljax.sweeps.experiment import Experiment
+from cljax.diagnostics.throughput import MICROPHONES, Workload
+from cljax.presets.options import RemascOptions
+from cljax.presets.remasc import PAPER, SMALL, place
 from cljax.sweeps.folder import run_experiment
+from cljax.sweeps.timing import Job, Timing, race
 
 # ReMASC's rate, so that the time includes resampling.
 FILE_RATE_HZ = 44_100
@@ -44,7 +45,7 @@ class Scoring:
     def _recordings(self, files: int, windows_each: int) -> Path:
         folder = self.folder / f"{files}x{windows_each}"
         folder.mkdir()
-        frames = windows_each * self.workload.scale.samples * FILE_RATE_HZ // 16_000
+        frames = windows_each * self.workload.system.preprocessing.samples * FILE_RATE_HZ // 16_000
         voice = np.resize(8000 * synthetic_voice(0, 0, VOICE_SECONDS, FILE_RATE_HZ), frames)
         recording = np.tile(voice.astype(np.int16), (MICROPHONES, 1))
         for number in range(files):
@@ -88,13 +89,18 @@ class Scoring:
 def main() -> None:
     options = harness.parse_options(__doc__, ("one-file", "bulk"))
     workload = Workload(SMALL, batches=2, gpm_rank=8) if options.quick else Workload(PAPER)
-    schedule = dataclasses.replace(workload.scale.schedule, epochs=1)
     with harness.scratch_folder() as folder:
         corpus = write_noise_corpus(folder / "corpus", tasks=1, train=8, seconds=1)
-        benchmark = load_remasc(
-            corpus, scale=dataclasses.replace(workload.scale, schedule=schedule)
+        brief = RemascOptions(
+            data=corpus,
+            out=folder / "run",
+            scale="small" if options.quick else "paper",
+            precision=workload.compute.precision,
+            epochs=1,
+            seeds=1,
+            references=False,
         )
-        run_experiment(Experiment(benchmark, references=False), folder / "run")
+        run_experiment(*place(brief, harness.QUIET))
         scoring = Scoring(workload, folder, windows=16 if options.quick else 1024)
         harness.run_sections({"one-file": scoring.one_file, "bulk": scoring.bulk}, options)
 

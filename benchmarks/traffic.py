@@ -27,13 +27,18 @@ _LINE = re.compile(
 
 
 class Kernel(NamedTuple):
-    """One kernel. `moved_bytes` covers all its launches; `source` is the JAX code that it runs."""
+    """One kernel. `moved_bytes` covers all its launches; `source` is the JAX code that it runs.
+
+    Attributes:
+        repeats: Whether it is in a loop of unknown length, such as that over an epoch's batches.
+    """
 
     name: str
     results: str
     source: str
     launches: int
     moved_bytes: int
+    repeats: bool
 
 
 class _Operation(NamedTuple):
@@ -102,14 +107,15 @@ def kernels(text: str) -> list[Kernel]:
     """A program's kernels. A loop counts once if its length is known only when it runs."""
     bodies = _parse(text)
 
-    def walk(body: _Body, launches: int) -> Iterator[Kernel]:
+    def walk(body: _Body, launches: int, repeats: bool) -> Iterator[Kernel]:
         for name, operation in body.items():
             if operation.kind in _FREE:
                 continue
             inner = operation.note(r"\b(?:body|calls|to_apply)=%([^\s,]+)")
             if operation.kind in ("call", "while"):
-                trips = int(operation.note(r"known_trip_count\W+n\W+(\d+)", "1"))
-                yield from walk(bodies[inner], launches * trips)
+                trips = operation.note(r"known_trip_count\W+n\W+(\d+)")
+                unknown = operation.kind == "while" and not trips
+                yield from walk(bodies[inner], launches * int(trips or 1), repeats or unknown)
                 continue
             if operation.kind == "fusion-start":
                 # It runs beside others, and its own results list its inputs too.
@@ -122,6 +128,6 @@ def kernels(text: str) -> list[Kernel]:
                 moved = sum(x.size_bytes for x in (operation, *map(body.get, operation.inputs)))
             results = " ".join(f"{kind}[{sizes}]" for kind, sizes in operation.results)
             source = operation.note(r'op_name="(.*?)"')
-            yield Kernel(name, results, source, launches, launches * moved)
+            yield Kernel(name, results, source, launches, launches * moved, repeats)
 
-    return list(walk(bodies[""], 1))
+    return list(walk(bodies[""], 1, False))

@@ -8,7 +8,7 @@ The arrays have 2, 4, 6 and 7 microphones, at 44.1 or 16 kHz. One M-ALRAD reads 
 all four arrays recorded in full, so that the array is all that changes. The other settings are
 those of experiments/remasc.py.
 
-Without --data, a small model runs on a simulated corpus. docs/open-problems.md has the details.
+Without --data, a small model runs on a simulated corpus. docs/remasc.md has the details.
 """
 
 import sys

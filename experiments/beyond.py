@@ -7,30 +7,28 @@
 On each corpus, every method gets the same schedule, seeds and orderings, and chooses epochs on dev
 data. A real corpus gets the papers' models and schedules. A simulated one, from
 `experiments/beyond_corpora.py`, gets small ones, with the settings that did best on the development
-corpora. docs/beyond.md gives the figures to expect.
+corpora. docs/methods.md gives the figures to expect.
 """
 
-import dataclasses
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import tyro
 
-from cljax import diagnose, load_run
-from cljax.data.rami import find_protocol, read_protocol
-from cljax.diagnostics.costs import NEXT_TASK, TIME
+import cljax
+from cljax.data import rami
+from cljax.data.remasc import read_remasc
 from cljax.errors import InputError
 from cljax.metrics.significance import holm, paired_t_p
-from cljax.presets import rami, remasc
 from cljax.report import write_report
-from cljax.runs.results import POOLED
-from cljax.sweeps.experiment import Experiment, run_experiment
-from cljax.sweeps.process import set_up_process
+from cljax.screen import Screen
 
-SMALL_REPLAY = dataclasses.replace(
-    remasc.SMALL, samples=16_000, schedule=dataclasses.replace(remasc.SMALL.schedule, epochs=6)
-)
-SMALL_FAKES = dataclasses.replace(rami.SMALL, layers=4)
+Options = dict[str, Any]
+"""The keywords of `cljax.sweep`."""
+
+SMALL_REPLAY: Options = {"scale": "small", "seconds": 1, "epochs": 6}
+SMALL_FAKES: Options = {"scale": "small", "layers": 4}
 PUBLISHED = r"(naive|ewc|gpm|tsb|rfprompt)(\([^()]*\))?"
 REPLAY_METHODS = "naive,{ewc},{gpm},tsb,tsb+{ewc},routed,analytic"
 CHOSEN = {"ewc": "ewc(strength=6.25)", "gpm": "gpm(share=0.8)"}
@@ -41,34 +39,32 @@ TRIED_ON_REPLAYS = (
 TRIED_ON_FAKES = "rfprompt,rfprompt(learning_rate=5e-4),analytic"
 
 
-def on_replays(data: Path, development: bool) -> Experiment:
-    benchmark = remasc.load_remasc(data)
-    if not benchmark.corpus.simulated:
-        return Experiment(benchmark, REPLAY_METHODS.format(ewc="ewc", gpm="gpm"), "all", seeds=5)
-    benchmark = remasc.load_remasc(data, scale=SMALL_REPLAY)
+def on_replays(data: Path, development: bool) -> Options:
+    options: Options = {"preset": "remasc", "data": data}
+    if not read_remasc(data).simulated:
+        methods = REPLAY_METHODS.format(ewc="ewc", gpm="gpm")
+        return options | {"method": methods, "orderings": "all", "seeds": 5}
+    options |= SMALL_REPLAY | {"references": False}
     if development:
-        return Experiment(benchmark, TRIED_ON_REPLAYS, "random:2", references=False)
-    return Experiment(benchmark, REPLAY_METHODS.format(**CHOSEN), "random:3", 3, references=False)
+        return options | {"method": TRIED_ON_REPLAYS, "orderings": "random:2", "seeds": 1}
+    methods = REPLAY_METHODS.format(**CHOSEN)
+    return options | {"method": methods, "orderings": "random:3", "seeds": 3}
 
 
-def on_fakes(data: Path, development: bool) -> Experiment:
-    simulated = read_protocol(find_protocol(data, 5), None).simulated
-    benchmark = rami.load_rami(data, scale=SMALL_FAKES if simulated else rami.PAPER)
-    if simulated and development:
-        return Experiment(benchmark, TRIED_ON_FAKES, references=False)
-    return Experiment(benchmark, "rfprompt,analytic", seeds=3, references=False)
+def on_fakes(data: Path, development: bool) -> Options:
+    options: Options = {"preset": "rami", "data": data, "method": "rfprompt,analytic", "seeds": 3}
+    if not rami.read_protocol(rami.find_protocol(data, 5)).simulated:
+        return options
+    return options | SMALL_FAKES | ({"method": TRIED_ON_FAKES, "seeds": 1} if development else {})
 
 
-def with_one_microphone(experiment: Experiment, data: Path) -> Experiment:
-    scale = SMALL_REPLAY if experiment.benchmark.corpus.simulated else remasc.PAPER
-    benchmark = remasc.load_remasc(data, scale=scale, microphones=1)
-    return dataclasses.replace(experiment, benchmark=benchmark, methods="naive,routed,analytic")
+def train(options: Options, folder: Path) -> cljax.Run:
+    return cljax.sweep(out=folder, screen=Screen(quiet=True), **options)
 
 
-def comparison(experiment: Experiment, folder: Path) -> pd.DataFrame:
-    """Trains, and gives each method's means with its difference from the best published one."""
-    run_experiment(experiment, folder)
-    data = write_report([folder], folder / "report").data
+def comparison(run: cljax.Run) -> pd.DataFrame:
+    """Each method's means, with its difference from the best published one."""
+    data = write_report([run.folder], run.folder / "report").data
     key = ["method", "ordering", "seed"]
     further = data["sequence_details"].reindex(columns=[*key, "pooled", "oracle", "routing"])
     rows = data["sequences"][[*key, "ae", "fm"]].merge(further, on=key).drop(columns="ordering")
@@ -83,15 +79,15 @@ def comparison(experiment: Experiment, folder: Path) -> pd.DataFrame:
     return means
 
 
-def ceiling_and_costs(experiment: Experiment, folder: Path) -> pd.DataFrame:
+def ceiling_and_costs(options: Options, run: cljax.Run) -> pd.DataFrame:
     """The network trained on all tasks at once, and each method's bytes and inference time."""
-    run_experiment(dataclasses.replace(experiment, methods="joint", orderings=""), folder)
-    results = load_run(folder).results
-    joint = results[results["ordering"] == "+".join(sorted(experiment.benchmark.corpus.tasks))]
-    eers = 100 * joint.groupby(joint["task"] == POOLED)["eer"].mean()
-    costs = diagnose(experiment, folder)["costs"]
+    results = train(options | {"method": "joint", "orderings": ""}, run.folder).results
+    joint = results[results["ordering"] == "+".join(sorted(run.config["tasks"]))]
+    eers = 100 * joint.groupby(joint["task"] == "pooled")["eer"].mean()
+    costs = cljax.diagnose(run)["costs"]
     costs = costs.set_index(costs.columns[0])
-    table = pd.DataFrame({"kB": costs[NEXT_TASK] / 1000, "inference time": costs[TIME]})
+    kilobytes, time = costs["Next task (bytes)"] / 1000, costs["Inference time (× plain)"]
+    table = pd.DataFrame({"kB": kilobytes, "inference time": time})
     table.loc["joint", ["ae", "pooled"]] = eers[False], eers[True]
     return table
 
@@ -110,24 +106,23 @@ def main(
         fakes: RAMI's protocols, real or simulated.
         development: On simulated corpora, run the settings that were tried, with one seed.
     """
-    set_up_process()
-    experiments = {path.stem: on_replays(path, development) for path in replay}
-    experiments |= {path.stem: on_fakes(path, development) for path in fakes}
-    if not experiments or len(experiments) < len(replay) + len(fakes):
+    sweeps = {path.stem: on_replays(path, development) for path in replay}
+    sweeps |= {path.stem: on_fakes(path, development) for path in fakes}
+    if not sweeps or len(sweeps) < len(replay) + len(fakes):
         raise SystemExit("Give --replay or --fakes, with corpora whose names differ.")
     if replay and not development:
-        first = replay[0].stem
-        experiments[f"{first}-one-microphone"] = with_one_microphone(experiments[first], replay[0])
+        first, control = replay[0].stem, {"microphones": 1, "method": "naive,routed,analytic"}
+        sweeps[f"{first}-one-microphone"] = sweeps[first] | control
     tables = {}
-    for name, experiment in experiments.items():
-        label = name + " (simulated)" * experiment.benchmark.corpus.simulated
-        print(f"Training on {label}", flush=True)
-        table = comparison(experiment, out / name)
+    for name, options in sweeps.items():
+        print(f"Training on {name}", flush=True)
+        run = train(options, out / name)
+        table = comparison(run)
         if name in (path.stem for path in replay) and not development:
-            further = ceiling_and_costs(experiment, out / name)
+            further = ceiling_and_costs(options, run)
             order = {"index": further.index, "columns": table.columns.union(further.columns, False)}
             table = table.combine_first(further).reindex(**order)
-        tables[label] = table
+        tables[name + " (simulated)" * run.config["simulated"]] = table
     print(pd.concat(tables).to_string(float_format="{:.3g}".format, na_rep=""))
     print("p: paired t-test over seeds against the best published method, with Holm's correction.")
 

@@ -10,23 +10,34 @@ their loudspeakers.
 
 import dataclasses
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import tyro
 
+from cljax import cli
 from cljax.data.simulation import SimulationSettings, simulate
-from cljax.data.simulation.environments import CAR, ENVIRONMENTS, LOUNGE, STUDY
-from cljax.data.simulation.fakes import FakeSettings, simulate_protocols
-from cljax.data.simulation.speech import find_talkers
 
 DEVELOPMENT_SHARE_OF_TALKERS = 0.4
 SEEDS = {"development": 100, "evaluation": 200}
 ROOM_VARIATION = 0.25
+_, STUDY, LOUNGE, CAR = ENVIRONMENTS = SimulationSettings().environments
 TWIN = dataclasses.replace(LOUNGE, name="second lounge", loudspeakers=(2, 4, 4))
 LAYOUTS = {"rooms": ENVIRONMENTS, "twins": (LOUNGE, STUDY, TWIN, CAR)}
 REPLAYS = SimulationSettings(eval_utterances=160, talkers=66, sample_rate_hz=16_000)
-FAKES = FakeSettings(train_utterances=128, dev_utterances=48, eval_utterances=150, subtle=True)
+FAKES = {"train_utterances": 128, "dev_utterances": 48, "eval_utterances": 150}
+
+
+def find_talkers(speech: Path) -> list[tuple[str, list[Path]]]:
+    """Each talker's files. LibriSpeech names them as in 19-198-0001.flac, with the talker first."""
+    talkers = defaultdict(list)
+    for file in sorted(speech.resolve().rglob("[0-9]*-*-*")):
+        if file.suffix in (".flac", ".wav"):
+            talkers[file.name.partition("-")[0]].append(file)
+    if not talkers:
+        raise SystemExit(f"{speech} has no files named as LibriSpeech's are. Give its folder.")
+    return list(talkers.items())
 
 
 def write_stage(speech: Path, seed: int, out: Path) -> None:
@@ -39,17 +50,19 @@ def write_stage(speech: Path, seed: int, out: Path) -> None:
             REPLAYS, speech=speech, seed=seed + number, environments=rooms
         )
         simulate(settings, out / name)
-    simulate_protocols(dataclasses.replace(FAKES, speech=speech, seed=seed), out / "fakes")
+    options = FAKES | {"speech": speech, "seed": seed, "out": out / "fakes"}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    cli.main(["simulate", "--corpus=deepfake", "--subtle", *flags])
 
 
 def main(speech: Path, out: Path) -> None:
     """Writes the corpora.
 
     Args:
-        speech: A folder of clean speech with about a hundred talkers.
+        speech: A folder of LibriSpeech with about a hundred talkers.
         out: A new folder.
     """
-    talkers = list(find_talkers(speech.resolve()).items())
+    talkers = find_talkers(speech)
     order = np.random.default_rng(0).permutation(len(talkers))
     casts = np.split(order, [round(DEVELOPMENT_SHARE_OF_TALKERS * len(talkers))])
     for (stage, seed), cast in zip(SEEDS.items(), casts, strict=True):

@@ -8,8 +8,7 @@ Five orderings are sampled, and `--orderings random:20` adds fifteen to the same
 ordering would need a joint model for every prefix, so references are trained only with
 `--references`. The other settings are those of experiments/arrays.py.
 
-Without --data, a small model runs on sixteen simulated tasks. docs/open-problems.md has the
-details.
+Without --data, a small model runs on sixteen simulated tasks. docs/remasc.md has the details.
 """
 
 import sys

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import harness
-from cljax.diagnostics.throughput import Timing
+from cljax.sweeps.timing import Timing
 
 
 def test_tuned_is_the_fastest_variant_and_ratios_are_theirs_over_ours():

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from cljax.cli import main
-from cljax.diagnostics import throughput
-from cljax.diagnostics.throughput import Job, TableWork, Timing, Workload, race, table_work
+from cljax.diagnostics.throughput import TableWork, Workload, table_work
 from cljax.models.output import Output
 from cljax.presets.remasc import SMALL
+from cljax.sweeps.timing import Job, Timing, race
+from cljax.systems import malrad
 
 
 def test_race_interleaves_takes_medians_and_keeps_the_warm_up_apart():
@@ -72,7 +73,7 @@ class Linear(nn.Module):
 
 
 def test_bench_prints_rates_and_the_hours_that_follow_from_them(capsys, monkeypatch):
-    monkeypatch.setattr(throughput, "MAlrad", lambda *_: Linear())
+    monkeypatch.setattr(malrad, "MAlrad", lambda *_: Linear())
     main(["bench", "--lanes", "2"])
     assert "over 2 lanes" in (text := capsys.readouterr().out)
     assert "1,275 trainings" in text

@@ -48,6 +48,12 @@ def test_slices_loops_and_workspaces_count_by_what_is_touched():
     assert found[1][1:3] == ("f32[1,100]", "f/take")
 
 
+def test_only_kernels_in_a_loop_of_unknown_length_repeat():
+    assert not any(kernel.repeats for kernel in traffic.kernels(PROGRAM))
+    found = traffic.kernels(PROGRAM.replace("known_trip_count", "other"))
+    assert [(kernel.launches, kernel.repeats) for kernel in found] == [(1, False), *[(1, True)] * 2]
+
+
 def test_it_reads_what_this_xla_prints():
     x = np.ones((30, 50), np.float32)
     text = jax.jit(lambda x, y: jnp.sin(x) + y).lower(x, x).compile().as_text()
