@@ -27,7 +27,7 @@ class Options(TableOptions, ModelChoice):
 
     files: Annotated[tyro.conf.Positional[tuple[Path, ...]], tyro.conf.arg(metavar="FILE...")]
     """Audio files, folders of them, or manifests. A file that cannot be scored, such as one without
-    speech, is reported and left out, and the exit status is then 1."""
+    speech, is reported and gets no score, and the exit status is then 1."""
     out: Path | None = None
     """Where to write the scores. By default they are printed."""
     timeline: Path | None = None
@@ -42,9 +42,10 @@ class Options(TableOptions, ModelChoice):
 
 def run(options: Options) -> None:
     with _quick_imports():
+        from cljax.data.audio import NO_SPEECH
         from cljax.data.survey import channel_remarks
         from cljax.runs import score_file
-        from cljax.runs.scoring import FileScore, score_files
+        from cljax.runs.scoring import UNSCORED, FileScore, score_files
         from cljax.sweeps.process import set_up_process
 
     if options.threshold is not None and not math.isfinite(options.threshold):
@@ -79,6 +80,8 @@ def run(options: Options) -> None:
                 if not isinstance(result, FileScore):
                     failed += 1
                     _warn(str(result))
+                    if result.cause in (NO_SPEECH, "silent"):  # So that metrics can count it.
+                        good[row] = UNSCORED
                     continue
                 good[row] = result
                 channels.add(result.channels)
@@ -90,7 +93,7 @@ def run(options: Options) -> None:
                 write_timeline(score_file.timeline_text(*scored, start == 0))
     _warn(*channel_remarks(channels, detector.preprocessing.microphones))
     if failed:
-        _warn(f"{failed:,} of {len(recordings):,} files could not be scored, and are left out.")
+        _warn(f"{failed:,} of {len(recordings):,} files could not be scored.")
         sys.exit(1)
 
 

@@ -15,6 +15,7 @@ from jaxtyping import Float, Int, UInt8
 
 from cljax.data.cache import Progress, map_in_threads
 from cljax.data.decoding import AudioError, read_recording
+from cljax.data.speech import mix_down
 
 SKETCH_BYTES = 32
 SKETCHED_SECONDS = 20
@@ -35,7 +36,7 @@ def sketch(
     """A recording's sketch. That of silence is all zeros, and is a copy of nothing."""
     if not np.isfinite(waveform).all() or (waveform == waveform[:, :1]).all():
         return np.zeros(SKETCH_BYTES, np.uint8)
-    mono = waveform.mean(axis=0, dtype=np.float64)
+    mono = mix_down(waveform.astype(np.float64))[0]
     # The sum of all seconds has the whole recording's spectrum at every whole frequency.
     seconds = np.pad(mono - mono.mean(), (0, -len(mono) % sample_rate_hz))
     spectrum = np.abs(np.fft.rfft(seconds.reshape(-1, sample_rate_hz).sum(axis=0)))

@@ -11,8 +11,9 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from cljax.data.audio import Preprocessing, Window, prepare, windows
+from cljax.data.audio import NO_SPEECH, Preprocessing, Window, prepare, windows
 from cljax.data.decoding import MAX_CHANNELS, AudioError
+from cljax.data.speech import MIN_SAMPLES
 from cljax.errors import InputError
 from cljax.models.output import bonafide_score
 from cljax.optim.paths import Tree
@@ -109,7 +110,7 @@ class Detector:
         hears its start, as in training.
 
         Raises:
-            AudioError: One is silent, or has too little speech for a model that needs it.
+            AudioError: One is silent, or the model hears too little speech in it.
         """
         heard, preprocessing = [], self.preprocessing
         for row, waveform in enumerate(checked_waveforms(waveforms)):
@@ -117,6 +118,8 @@ class Detector:
             samples = waveform.T[: None if preprocessing.speech else preprocessing.samples]
             found = list(self.windows([samples], name))
             self.check_sound(name, max(window.power for window in found), len(waveform))
+            if preprocessing.holds_speech and sum(x.speech_samples for x in found) < MIN_SAMPLES:
+                raise AudioError(name, NO_SPEECH, "in the part that the model hears")
             heard.append([window.clip for window in found])
         scores = self.prepared_scores([clip for clips in heard for clip in clips])
         each = np.split(scores, np.cumsum([len(clips) for clips in heard])[:-1])

@@ -101,16 +101,18 @@ def _heard(detector: Detector, clip: Float[Array, "microphone sample"]) -> tuple
     samples, preprocessing = clip.shape[1], detector.preprocessing
     varies = clip.max(axis=1) > clip.min(axis=1)
     usable = varies.any() & jnp.isfinite(clip).all()
-    if not preprocessing.speech:
+    if not preprocessing.holds_speech:
         return clip, usable
     padded = jnp.pad(clip, ((0, 0), (0, -samples % speech.FRAME_SAMPLES)), "edge")
     spoken = speech.find_speech(speech.Listener(), padded)[1].repeat(speech.FRAME_SAMPLES)[:samples]
     count, places = spoken.sum(), jnp.arange(samples)
+    usable &= count >= speech.MIN_SAMPLES
+    if not preprocessing.speech:
+        return clip, usable
     filled, share = (places < count)[None], 1 / jnp.maximum(count, 1)
     kept = clip[:, jnp.flatnonzero(spoken, size=samples)[places % jnp.maximum(count, 1)]]
     kept -= (kept * filled).sum(axis=1, keepdims=True) * share
     kept /= jnp.sqrt(jnp.square(kept * filled).sum() * share / len(kept))
-    usable &= count >= speech.MIN_SAMPLES
     return jnp.where(usable & (filled | (preprocessing.pad == "repeat")), kept, 0), usable
 
 

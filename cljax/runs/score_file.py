@@ -125,7 +125,8 @@ def scores_text(
     if format != "csv":
         gap, first = ("\t", ASVSPOOF5_HEADER) if format == "asvspoof5" else (" ", "")
         pairs = zip(recordings["id"], scores, strict=True)
-        return first * header + "".join(f"{name}{gap}{score!s}\n" for name, score in pairs)
+        lines = (f"{name}{gap}{score!s}\n" for name, score in pairs if not np.isnan(score))
+        return first * header + "".join(lines)
 
     def decision(result: FileScore) -> str:
         if threshold is None or result.speechless:

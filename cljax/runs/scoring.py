@@ -41,6 +41,7 @@ class FileScore(NamedTuple):
     speechless: bool
 
 
+UNSCORED = FileScore(np.float32("nan"), 0, 0, np.zeros((0, 3)), speechless=True)
 _Piece = Window | AudioError | None
 """A file is its clips, and then what went wrong, or None."""
 
