@@ -4,7 +4,6 @@ from functools import partial
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float
 
 from cljax.models.compute import Compute
 from cljax.models.convolution import Planes
@@ -48,7 +47,7 @@ class PoolingBlock(nn.Module):
     compute: Compute
 
     @nn.compact
-    def __call__(self, x: Planes, *, train: bool) -> Float[Array, "width groups batch time"]:
+    def __call__(self, x: Planes, *, train: bool) -> Planes:
         conv = Conv(len(x), self.width, (3, 1), compute=self.compute, name="conv")
         norm = BatchNorm(self.width, name="norm")
         return conv_norm_planes(x, conv, norm, elu, pooled_rows=self.bins, train=train)

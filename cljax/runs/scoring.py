@@ -1,5 +1,6 @@
 """Scoring audio files in bulk, with the next ones decoded while the model works."""
 
+import array
 import itertools
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -59,19 +60,21 @@ def score_files(
     """
     files = [Path(path) for path in paths]
     pieces = _pieces(files, detector, combine == "first")
-    names, heard, channels = map(str, files), list[tuple[float, ...]](), 0
+    names, heard, channels = map(str, files), array.array("d"), 0
     for batch in _batches(pieces, detector.clips_per_call):
         clips = [piece.clip for piece in batch if isinstance(piece, Window)]
         scores = iter(detector.prepared_scores(clips) if clips else ())
         for piece in batch:
             if isinstance(piece, Window):
                 times = piece.start_seconds, piece.end_seconds
-                heard.append((*times, next(scores), piece.speech_samples, piece.power))
+                heard.extend((*times, next(scores), piece.speech_samples, piece.power))
                 channels = piece.channels
             else:
                 name = next(names)
-                yield piece or _combined(detector, name, np.array(heard), channels, combine)
-                heard = []
+                yield piece or _combined(
+                    detector, name, np.reshape(heard, (-1, 5)), channels, combine
+                )
+                heard = array.array("d")
 
 
 def _combined(

@@ -65,9 +65,10 @@ def torch_pass(weights, golden):
     torch = pytest.importorskip("torch")
     from benchmarks.baselines.aasist import Aasist as TorchAasist
 
-    model = TorchAasist(dropout=False)
+    # On some processors, PyTorch's own float32 gradients are further off than the tolerance.
+    model = TorchAasist(dropout=False).double()
     model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
-    features = torch.tensor(golden["features"]).float()
+    features = torch.tensor(golden["features"]).double()
     with torch.no_grad():
         results = {"eval_logits": model.eval()(features), "short_logits": model(features[:, :49])}
     logits = model.train()(features)

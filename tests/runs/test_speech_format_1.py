@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from own_recordings import voice
 from tiny_recordings import clip, content, exported_scores, manifest, write_recordings
 
 from cljax import load_run
 from cljax.cli import main
+from cljax.errors import InputError
 
 STORED = Path(__file__).parents[1] / "fixtures" / "speech-format-1"
 
@@ -75,6 +77,11 @@ def test_it_is_updated_and_exported(method, folder, tmp_path):
     assert new.spec.method_definitions[method] == old.spec.method_definitions[method]
     assert not new.scores(method, "1-2-3").score[:16].equals(rescored)
 
-    clips = [clip(1, number % 2, number, 1, 8000).T for number in range(16, 24)]
-    found = exported_scores(folder, tmp_path / "exported", clips, *options)
-    np.testing.assert_allclose(found, stored[:8], atol=2e-3)
+    noise, spoken = clip(1, 0, 16, 1, 8000).T, voice(0, 0.5).T
+    found = exported_scores(folder, tmp_path / "exported", [noise, spoken], *options)
+    detector = old.detector(method, backbone=STORED / "backbone")
+    genuine, spoof = detector.logits([noise, spoken]).T
+    np.testing.assert_allclose(genuine - spoof, [stored[0], found[1]], atol=2e-3)
+    assert np.isnan(found[0])
+    with pytest.raises(InputError, match="too little speech"):
+        detector.scores([noise])

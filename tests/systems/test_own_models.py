@@ -164,3 +164,16 @@ def test_a_plugin_that_cannot_be_loaded_is_named(name, cause, tmp_path, monkeypa
     (tmp_path / "json.py").write_text("")
     with pytest.raises(InputError, match=cause):
         cljax.load_plugins(name)
+
+
+def test_a_file_without_speech_keeps_its_row_and_metrics_counts_it(run, tmp_path, capsys):
+    noise = np.random.default_rng(0).normal(0, 0.1, 16_000)
+    for name, sound in {"a": voice(900), "b": voice(901, muffled=True), "c": noise}.items():
+        soundfile.write(tmp_path / f"{name}.wav", sound, 16_000)
+    (tmp_path / "list.csv").write_text("path,label\na.wav,genuine\nb.wav,spoof\nc.wav,spoof\n")
+    out = tmp_path / "scores.csv"
+    with pytest.raises(SystemExit, match="1"):
+        main(["score", str(run.folder), str(tmp_path / "list.csv"), "--out", str(out)])
+    assert out.read_text().endswith("c.wav,,,0,1\n")
+    main(["metrics", str(out)])
+    assert "0 genuine and 1 spoofed trials" in capsys.readouterr().err

@@ -62,5 +62,5 @@ def test_it_trains_from_the_released_weights(published, tmp_path):
     first, last = (by_path(run.params("lwf", prefix)) for prefix in ("published", "published-a"))
     assert all(np.array_equal(first[path], weights[path]) for path in weights)
     assert 0 < max(np.abs(last[path] - weights[path]).max() for path in weights) < 1e-2
-    waveform = soundfile.read(tmp_path / "audio" / "0_0_spoof_0.wav")[0][None, None]
+    waveform = soundfile.read(tmp_path / "audio" / "0_0_bonafide_0.wav")[0][None, None]
     assert np.isfinite(run.detector().scores(waveform) - run.threshold("lwf", "published-a"))
