@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import types
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -49,17 +50,23 @@ class MachineOptions:
     def __post_init__(self) -> None:
         import typeguard
 
-        for name, kind in typing.get_type_hints(type(self)).items():
-            value = _plain(getattr(self, name), kind)
+        kinds = typing.get_type_hints(type(self))
+        for name in (field.name for field in dataclasses.fields(self)):
+            value = _plain(getattr(self, name), kinds[name])
             try:
-                typeguard.check_type(value, kind) if name != "preset" else None
+                typeguard.check_type(value, kinds[name])
             except typeguard.TypeCheckError:
-                wanted = str(getattr(kind, "__name__", kind) if isinstance(kind, type) else kind)
-                raise InputError(f"`{name}=` must be {wanted}, not {value!r}.") from None
+                raise InputError(
+                    f"`{name}=` must be {_named(kinds[name])}, not {value!r}."
+                ) from None
             object.__setattr__(self, name, value)
-        for name in ("lanes", "memory_gb"):
-            if getattr(self, name) is not None and not getattr(self, name) > 0:
-                raise InputError(f"`{name}=` must be above 0.")
+
+
+def _named(kind: Any) -> str:
+    """A type, or a literal value, as a message gives it."""
+    if typing.get_origin(kind) in (Literal, typing.Union, types.UnionType):
+        return " or ".join(_named(x) for x in typing.get_args(kind) if x is not type(None))
+    return getattr(kind, "__name__", repr(kind))
 
 
 def _plain(value: Any, kind: Any) -> Any:

@@ -18,10 +18,12 @@ from cljax.runs.names import Prefix, TaskNames
 from cljax.runs.results import DEV_RESULTS_FILE, grids, read_eers, read_results
 from cljax.runs.spec import CONFIG_FILE, RunSpec
 from cljax.runs.store import read_outcome, read_state
+from cljax.strategies import STRATEGIES
 from cljax.systems import System
 from cljax.systems.registry import scales_of
 from cljax.train.methods import Method, parse_methods
 from cljax.train.plan import JOINT, REFERENCES, Node, TaskSequence, settings_by_part
+from cljax.train.schedule import Schedule
 
 LISTED_CHOICES = 8
 
@@ -113,7 +115,7 @@ def find(
     ranks = {name: (name in REFERENCES) * (1 + (name != JOINT)) for name in spec.methods}
     methods = sorted(spec.methods, key=ranks.__getitem__)
     # Without a method, the first one stands for its whole grid, as does a name without settings.
-    name = _spelled_as_stored(method, folder, spec) if method is not None else None
+    name = _spelled_as_stored(method, spec) if method is not None else None
     settings = [
         member
         for family, members in grids(methods).items()
@@ -165,11 +167,12 @@ def _chosen_on_dev(folder: Path, settings: list[str]) -> str:
     )
 
 
-def _spelled_as_stored(text: str, folder: Path, spec: RunSpec) -> str:
+def _spelled_as_stored(text: str, spec: RunSpec) -> str:
     if text in spec.methods:
         return text
-    system = stored_system(folder, spec)
-    return ",".join(m.name for m in parse_methods(text, system.parts, system.schedule, {}))
+    # Only the spelling matters here, so the run's model may be a plugin that is not loaded.
+    parts = {part for kind in STRATEGIES.values() for part in kind.needs}
+    return ",".join(method.name for method in parse_methods(text, parts, Schedule(), {}))
 
 
 def _keep(

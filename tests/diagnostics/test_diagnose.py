@@ -166,7 +166,7 @@ def test_inference_bytes_hold_frozen_beamformers_but_no_anchor(run, tables):
 def test_time_is_relative_to_a_plain_detector_and_includes_the_backbone(tmp_path, monkeypatch):
     """On a clock that counts calls: the backbone's cost 1 a batch, and the method's 4 in all."""
     toy_system = toy_speech().system
-    heard = dataclasses.replace(SMALL.preprocessing, samples=SAMPLES)
+    heard = dataclasses.replace(SMALL.preprocessing, samples=SAMPLES, speech=False)
     real = dataclasses.replace(SMALL, preprocessing=heard, stored_config=toy_system.backbone.config)
     monkeypatch.setattr(
         ToySpeech, "inputs", lambda _, clips, *rest: real.inputs(clips[..., :SAMPLES], *rest)
@@ -201,8 +201,8 @@ def test_the_flag_trains_nothing_and_writes_before_the_report(copy, sweep, monke
     shutil.rmtree(copy.folder / "diagnostics", ignore_errors=True)
     monkeypatch.setattr(Runner, "train_task", None)
     seen = []
-    monkeypatch.setattr("cljax.report.write_report", lambda *_: seen.extend(copy.diagnostics))
-    monkeypatch.setattr("cljax.report.print_report", lambda *_: None)
+    monkeypatch.setattr("cljax.api.write_report", lambda *_: seen.extend(copy.diagnostics))
+    monkeypatch.setattr("cljax.api.print_report", lambda *_: None)
     sweep(copy.folder, diagnose=True, diagnose_sequences=1)
     assert len(seen) == 5
     assert capsys.readouterr().out.count("(simulated data)") == 5

@@ -27,7 +27,6 @@ from cljax.runs.layout import RunPaths
 from cljax.runs.spec import RunSpec
 from cljax.sweeps.experiment import Experiment
 from cljax.sweeps.folder import run_experiment
-from cljax.systems.registry import SYSTEMS, Scales
 from cljax.train.plan import Node
 
 TASKS = ["01", "NA", "=x"]
@@ -149,8 +148,7 @@ def test_beam_weights_are_the_beamformers_on_prepared_clips():
         (lambda run: run.drift("naive", WHOLE, of="memory"), "'params' or 'batch_stats'"),
     ],
 )
-def test_what_is_not_there_is_named(run, read, message, monkeypatch):
-    monkeypatch.setitem(SYSTEMS, "toy", Scales(toy().system, toy().system))
+def test_what_is_not_there_is_named(run, read, message):
     with pytest.raises(InputError, match=message):
         read(run)
 

@@ -56,10 +56,10 @@ def test_a_pass_gives_each_utterance_once_however_it_streams(pool_rows):
     np.testing.assert_array_equal(np.sort(seen, 0), np.sort(benchmark.system.points[:19], 0))
 
 
-def test_a_dry_run_counts_its_memory_and_no_steps(tmp_path):
+def test_a_dry_run_counts_its_fits_and_no_steps(tmp_path):
     experiment = Experiment(toy(), "analytic(units=100)", references=False)
     cost = estimate(experiment, tmp_path, Hardware(lanes=2))
-    assert cost.steps_left == 0 and cost.result_bytes > 3 * 4 * 100**2
+    assert (cost.trainings, cost.steps_left) == (3, 0)
 
 
 def test_it_is_not_compared_with_references_of_another_model(tmp_path):

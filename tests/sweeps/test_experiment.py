@@ -153,7 +153,7 @@ def test_more_seeds_orderings_and_methods_extend_a_run(study, small, tmp_path):
             "training/epochs was 3, and is now 4",
         ),
         (toy(*toy_data(seed=1)), "the data differs"),
-        (toy(method_defaults={"gpm": {"share": 0.5}}), "gpm/settings/share was 0.97"),
+        (toy(method_defaults={"gpm": {"share": 0.5}}), "gpm: share was 0.97, and is now 0.5"),
     ],
 )
 def test_other_changes_are_refused_by_name(small, setup, message):

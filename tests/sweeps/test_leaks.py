@@ -79,7 +79,7 @@ def test_silence_tones_and_clicks_are_not_copies_of_each_other(tmp_path):
     sounds = [0 * time, 0 * time, 0 * time + 0.1, 0 * time + 0.1, time == 0, time == time[50]]
     sounds += [np.sin(2 * np.pi * hz * time) / 2 for hz in (50, 60, 100, 440, 441, 1000)]
     files = [write(tmp_path / f"{n}.wav", 1.0 * sound) for n, sound in enumerate(sounds)]
-    assert check(tmp_path, files[::2], files[1::2]).findings["remarks"] == []
+    assert check(tmp_path, files[::2], files[1::2]).remarks == []
 
 
 def test_equal_samples_are_refused_under_either_label_but_published_lists_are_kept(tmp_path):
@@ -87,7 +87,7 @@ def test_equal_samples_are_refused_under_either_label_but_published_lists_are_ke
     files = [write(tmp_path / "a.wav", noise)], [write(tmp_path / "b.flac", noise)]
     with pytest.raises(InputError, match="same audio in two splits"):
         check(tmp_path, *files, (0, 1))
-    (remark,) = check(tmp_path, *files, published_tasks=("1",)).findings["remarks"]
+    (remark,) = check(tmp_path, *files, published_tasks=("1",)).remarks
     assert "1 pairs" in remark
 
 

@@ -20,6 +20,7 @@ from tiny_recordings import (
 from cljax import Detector, load_run
 from cljax.cli import main
 from cljax.data.audio import Preprocessing
+from cljax.data.listings import Reading
 from cljax.runs.store import RunStore
 from cljax.sweeps.leaks import HEARD_FILE
 from cljax.sweeps.update import read_new_task
@@ -144,7 +145,9 @@ def test_old_test_rows_that_are_gone_or_may_have_been_trained_on_are_left_out(ro
     (saved.folder / HEARD_FILE).unlink()  # As in a run of format 1.
     (tmp_path / rows.path[23]).unlink()
     rows.loc[0, "split"] = "test"
-    corpus = read_new_task(saved, manifest(rows[rows.task < 3], tmp_path / "new.csv"))
+    corpus = read_new_task(
+        saved, manifest(rows[rows.task < 3], tmp_path / "new.csv"), None, Reading()
+    )
     assert corpus.table.query("task == '1'").id.tolist() == rows.id[16:23].tolist()
     gone, trained_on, unchecked, channels = corpus.remarks
     assert gone.startswith("1 test recordings") and "some files have 2" in channels
