@@ -1,5 +1,6 @@
 """The manual's pages as examples, command lines and links. docs/architecture.md gives the rules."""
 
+import contextlib
 import dataclasses
 import re
 import runpy
@@ -11,13 +12,15 @@ from unittest import mock
 from markdown_it import MarkdownIt
 
 from cljax.cli import main
+from cljax.strategies import STRATEGIES
+from cljax.systems import SYSTEMS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.relative_to(ROOT).as_posix(): path
     for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 }
-_MARK = re.compile(r"<!-- (not run|given): (\S.*?) -->\s*")
+_MARK = re.compile(r"<!-- (not run|given|file): (\S.*?) -->\s*")
 _CALL = re.compile(r"([^#]*?)(?<![\w-])(cljax|python experiments/\w+\.py)((?: .*)?)")
 _ASSIGNMENT = re.compile(r"""\w+=("[^"]*"|'[^']*'|\S*)""")
 
@@ -31,6 +34,7 @@ class Block:
     text: str
     not_run: str = ""
     given: tuple[str, ...] = ()
+    file: str = ""
 
     @property
     def runs(self):
@@ -52,7 +56,8 @@ def blocks(page):
             said = {mark[1]: mark[2]} if mark else {}
             given = tuple(said.get("given", "").replace(",", " ").split())
             line = token.map[0] + 1
-            found.append(Block(line, token.info, token.content, said.get("not run", ""), given))
+            not_run, file = said.get("not run", ""), said.get("file", "")
+            found.append(Block(line, token.info, token.content, not_run, given, file))
         mark = _MARK.fullmatch(token.content) if token.type == "html_block" else None
     return found
 
@@ -81,6 +86,18 @@ def bash(script):
     done = subprocess.run(["bash", "-euc", script], capture_output=True, text=True, check=False)
     assert done.returncode == 0, f"{script}\n{done.stderr}"
     return done.stdout
+
+
+@contextlib.contextmanager
+def plugins_of(page):
+    """Forgets afterwards what the page's files registered, and that they were imported."""
+    with mock.patch.dict(SYSTEMS), mock.patch.dict(STRATEGIES):
+        try:
+            with mock.patch.object(sys, "path", [*sys.path]):
+                yield
+        finally:
+            for block in blocks(page):
+                sys.modules.pop(Path(block.file).stem, None)
 
 
 def call(words):

@@ -1,7 +1,6 @@
 import ast
 import contextlib
 import functools
-import importlib
 import inspect
 import io
 import re
@@ -10,28 +9,27 @@ from unittest import mock
 
 import pytest
 import tyro
-from manual import PAGES, ROOT, blocks, call, spans, statements
+from manual import PAGES, ROOT, blocks, call, plugins_of, spans, statements
 
+from cljax import load_plugins
 from cljax.cli import COMMANDS
 from cljax.errors import InputError
+from cljax.strategies.base import BACKBONE, BEAMFORMER
 from cljax.train.methods import parse_methods
 from cljax.train.schedule import Schedule
 
 SCRIPTS = {f"experiments/{path.name}": path for path in sorted(ROOT.glob("experiments/*.py"))}
-BOTH = ("remasc", "rami")
-BENCHMARKS = {"remasc": ("remasc",), "rami": ("rami",), "study": ("rami",)}
+PARTS = {"remasc": [BEAMFORMER], "rami": [BACKBONE], "study": [BACKBONE]}
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
+HIDDEN = re.compile("Suppress|ClassVar")
 
 
 class Parsed(BaseException):
     """Stops a command once it has read its arguments."""
 
 
-def check_methods(text, benchmarks=BOTH):
-    for benchmark in benchmarks[:-1]:
-        with contextlib.suppress(InputError):
-            return parse_methods(text, benchmark, Schedule(), {})
-    return parse_methods(text, benchmarks[-1], Schedule(), {})
+def check_methods(text, command=None):
+    parse_methods(text, PARTS.get(command, [BEAMFORMER, BACKBONE]), Schedule(), {})
 
 
 def check_command(words):
@@ -45,11 +43,13 @@ def check_command(words):
 
     with mock.patch.object(tyro, "cli", only_parse), pytest.raises(Parsed) as stopped:
         call(words)
-    (options,) = stopped.value.args
-    command = type(options).__module__.removeprefix("cljax.cli.")
+    (parsed,) = stopped.value.args
+    load_plugins(*getattr(parsed, "plugin", ()))
+    options = getattr(parsed, "command", None)
+    command = next((name for name, kind in COMMANDS.items() if type(options) is kind), None)
     for field in ("method", "leave_out"):
         if text := getattr(options, field, None):
-            check_methods(text, BENCHMARKS.get(command, BOTH))
+            check_methods(text, command)
 
 
 def commands_in(scripts):
@@ -61,16 +61,17 @@ def inline_code(page):
 
 
 @functools.cache
-def help_of(command):
+def help_of(*command):
     with contextlib.redirect_stdout(io.StringIO()) as printed, pytest.raises(SystemExit, match="0"):
-        call(["cljax", command, "--help"])
+        call(["cljax", *command, "--help"])
     return printed.getvalue()
 
 
 @functools.cache
 def known_flags():
     scripts = [*ROOT.glob("benchmarks/*.py"), *SCRIPTS.values()]
-    texts = [*map(help_of, COMMANDS), *(path.read_text(encoding="utf-8") for path in scripts)]
+    texts = [help_of(), *map(help_of, COMMANDS)]
+    texts += [path.read_text(encoding="utf-8") for path in scripts]
     return set(FLAG.findall(" ".join(texts)))
 
 
@@ -80,17 +81,21 @@ def field_docstrings(options):
     for kind in reversed(options.__mro__[:-1]):
         body = ast.parse(inspect.getsource(kind)).body[0].body
         for field, below in pairwise([*body, None]):
-            if isinstance(field, ast.AnnAssign) and "Suppress" in ast.unparse(field.annotation):
-                del found[field.target.id]
+            if isinstance(field, ast.AnnAssign) and HIDDEN.search(ast.unparse(field.annotation)):
+                found.pop(field.target.id, None)
             elif isinstance(field, ast.AnnAssign):
                 found[field.target.id] = below.value.value if isinstance(below, ast.Expr) else None
     return found
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_a_pages_command_lines_parse(name):
-    for words in commands_in(b.text for b in blocks(PAGES[name]) if b.language != "python"):
-        check_command(words)
+def test_a_pages_command_lines_parse(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for block in (block for block in blocks(PAGES[name]) if block.file):
+        (tmp_path / block.file).write_text(block.text, encoding="utf-8")
+    with plugins_of(PAGES[name]):
+        for words in commands_in(b.text for b in blocks(PAGES[name]) if b.language != "python"):
+            check_command(words)
     for words in commands_in(inline_code(PAGES[name])):
         if len(words) > 2:
             check_command(words)
@@ -131,8 +136,8 @@ def test_a_wrong_command_line_is_caught(line, error):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_describes_the_command_and_every_option(command):
-    options = importlib.import_module(f"cljax.cli.{command}").Options
+    options = COMMANDS[command]
     letters = functools.partial(re.sub, r"\x1b\[\d*m|\W", "")
-    assert not options.__doc__.startswith("Options(")
+    assert not options.__doc__.startswith(f"{options.__name__}(")
     for name, text in {command: options.__doc__, **field_docstrings(options)}.items():
         assert text and letters(text) in letters(help_of(command)), name

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 import soundfile
-from manual import PAGES, ROOT, Block, bash, blocks, call, statements
+from manual import PAGES, ROOT, Block, bash, blocks, call, plugins_of, statements
 from own_recordings import voice
 
 from cljax.data.simulation import SimulationSettings, simulate
 
 # Their examples neither train nor download.
-QUICK = {f"docs/{name}.md" for name in ("methods", "metrics", "own-data", "reports")}
+QUICK = {f"docs/{name}.md" for name in ("own-data", "runs")}
 WITH_EXAMPLES = [
     pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
     for name, page in PAGES.items()
@@ -27,7 +27,7 @@ TRIALS = [("a", 2.5, "bonafide"), ("b", 0.1, "bonafide"), ("c", 0.3, "spoof"), (
 
 
 def write_clip(path, seed=0):
-    """Of the same shape as the detector page's, so that the two pages share programs."""
+    """With as many channels as the example manifests' files, so that pages share programs."""
     soundfile.write(path, voice(seed, channels=2), 16_000)
 
 
@@ -37,6 +37,12 @@ def write_recordings(path):
         write_clip(f"{take}.wav", take)
         lines.append(f"{take}.wav,{('genuine', 'spoof')[take % 2]},{('office', 'car')[take // 30]}")
     path.write_text("\n".join(lines))
+
+
+def write_example_manifests(path):
+    """By the code that the manual gives for them."""
+    if not path.exists():
+        exec(blocks(PAGES["docs/own-data.md"])[0].text, {})
 
 
 def write_remasc(path):
@@ -52,6 +58,8 @@ def trials(line, header=""):
 GIVEN = {
     "clip.wav": write_clip,
     "recordings.csv": write_recordings,
+    "office.csv": write_example_manifests,
+    "car.csv": write_example_manifests,
     "ReMASC.zip": write_remasc,
     "scores.csv": trials("{1},{2}\n", "score,label\n"),
     "scores.txt": trials("{0} {1}\n"),
@@ -65,6 +73,9 @@ def run_page(page):
         print(f"{page.name}:{block.line}")
         for name in block.given:
             GIVEN[name](Path(name))
+        if block.file:
+            Path(block.file).write_text(block.text, encoding="utf-8")
+            continue
         if block.language == "python":
             exec(compile("\n" * block.line + block.text, page, "exec"), names)
             continue
@@ -75,7 +86,14 @@ def run_page(page):
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_a_pages_examples_run_in_order(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_page(PAGES[name])
+    with plugins_of(PAGES[name]):
+        run_page(PAGES[name])
+
+
+def test_a_model_of_ones_own_takes_under_forty_lines():
+    model, commands, *_ = blocks(PAGES["docs/extending.md"])
+    assert model.file == "mine.py" and commands.runs
+    assert len((model.text + commands.text).splitlines()) < 40
 
 
 @pytest.mark.parametrize("name", PAGES)

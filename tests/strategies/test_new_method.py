@@ -1,34 +1,36 @@
 import re
 import runpy
-import shlex
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
+from manual import PAGES, blocks, call, plugins_of, statements
 from toy import toy
 
 import cljax
 from cljax.optim.paths import by_path
-from cljax.strategies import STRATEGIES, Strategy
+from cljax.strategies import Strategy
 
-PAGE = (Path(__file__).parents[2] / "docs" / "new-method.md").read_text(encoding="utf-8")
-
-
-def block(language):
-    return re.search(f"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+PAGE = PAGES["docs/extending.md"]
 
 
-def test_the_pages_script_runs_by_the_pages_command(tmp_path, monkeypatch):
-    _, script, *arguments = shlex.split(block("sh"))
-    assert len(block("python").splitlines()) < 60
+@pytest.mark.parametrize("form", ["plugin", "script"])
+def test_the_pages_method_runs_by_the_pages_command(form, tmp_path, monkeypatch):
+    code, command = (block for block in blocks(PAGE) if "sensitivity" in block.text)
+    (words,) = statements(command.text.strip())
+    folder, small = words[-1], ["--seeds", "1", "--orderings", "1-2", "--no-references"]
     monkeypatch.chdir(tmp_path)
-    Path(script).write_text(block("python"), encoding="utf-8")
     monkeypatch.setattr("cljax.presets.remasc.load_remasc", lambda *_, **__: toy())
-    small = ["--seeds", "1", "--orderings", "1-2", "--no-references"]
-    monkeypatch.setattr(sys, "argv", [script, *arguments, *small])
-    try:
-        runpy.run_path(script, run_name="__main__")
-        run = cljax.load_run(arguments[-1])
+    Path(code.file).write_text(code.text, encoding="utf-8")
+    with plugins_of(PAGE):
+        if form == "plugin":
+            call([*words, *small])
+        else:
+            runpy.run_path(code.file)
+            monkeypatch.setattr(sys, "argv", [code.file, *words[3:], *small])
+            cljax.cli.main()
+        run = cljax.load_run(folder)
 
         def drift(method):
             old, new = (by_path(run.state(method, prefix).params) for prefix in ("1", "1-2"))
@@ -36,12 +38,10 @@ def test_the_pages_script_runs_by_the_pages_command(tmp_path, monkeypatch):
             return sum(np.sum(w * (new[path] - old[path]) ** 2) for path, w in weights.items())
 
         assert drift("sensitivity(strength=100)") < drift("sensitivity(strength=0)") / 5
-    finally:
-        STRATEGIES.pop("sensitivity", None)
 
 
-def test_the_page_lists_every_hook_in_order():
+def test_the_page_lists_every_hook_in_order_and_every_class_attribute():
+    text = PAGE.read_text(encoding="utf-8")
     hooks = [name for name, x in vars(Strategy).items() if callable(x) and name[0] != "_"]
-    assert re.findall(r"^\| `(\w+)\(", PAGE, re.MULTILINE) == [
-        h for h in hooks if not h.endswith("_bytes")
-    ]
+    assert re.findall(r"^\| `(\w+)\(", text, re.MULTILINE) == hooks
+    assert [name for name in Strategy.__annotations__ if f"`{name}`" not in text] == []
