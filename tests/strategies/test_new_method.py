@@ -10,18 +10,23 @@ from toy import toy
 
 import cljax
 from cljax.optim.paths import by_path
+from cljax.presets.common import Placed, experiment_of
 from cljax.strategies import Strategy
 
 PAGE = PAGES["docs/extending.md"]
+
+
+def on_the_toy_model(options, screen):
+    return Placed(experiment_of(options, toy(), 1, references=False), options.out)
 
 
 @pytest.mark.parametrize("form", ["plugin", "script"])
 def test_the_pages_method_runs_by_the_pages_command(form, tmp_path, monkeypatch):
     code, command = (block for block in blocks(PAGE) if "sensitivity" in block.text)
     (words,) = statements(command.text.strip())
-    folder, small = words[-1], ["--seeds", "1", "--orderings", "1-2", "--no-references"]
+    folder, small = words[-1], ["--orderings", "1-2"]
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cljax.presets.remasc.load_remasc", lambda *_, **__: toy())
+    monkeypatch.setattr("cljax.presets.remasc.place", on_the_toy_model)
     Path(code.file).write_text(code.text, encoding="utf-8")
     with plugins_of(PAGE):
         if form == "plugin":
