@@ -132,9 +132,7 @@ def _options(preset: str | SweepOptions, given: dict[str, Any]) -> SweepOptions:
 
 def start(options: SweepOptions, screen: Screen) -> tuple[Hosts, Screen]:
     """Sets up the process, and gives its place among the hosts. Only the first shows anything."""
-    for name in ("lanes", "memory_gb"):
-        if getattr(options, name) is not None and not getattr(options, name) > 0:
-            raise InputError(f"`{name}=` must be above 0.")
+    hardware_of(options)  # For its checks.
     load_plugins()
     hosts = set_up_process(options.cpu_devices)
     return hosts, dataclasses.replace(screen, quiet=screen.quiet or hosts.rank > 0)

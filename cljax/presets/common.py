@@ -27,6 +27,9 @@ class Placed(NamedTuple):
 
 def hardware_of(options: MachineOptions) -> Hardware:
     """The placement that the options ask for."""
+    for name in ("lanes", "memory_gb"):
+        if getattr(options, name) is not None and not getattr(options, name) > 0:
+            raise InputError(f"`{name}=` must be above 0.")
     return Hardware(options.lanes, options.memory_gb)
 
 
