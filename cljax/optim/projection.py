@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import optax
+from jax.experimental.layout import Layout, with_layout_constraint
 
 from cljax.optim.paths import Tree, by_path, edit_updates
 
@@ -33,6 +34,8 @@ def project_away(bases: Tree) -> optax.GradientTransformation:
     def project(path: str, update: jax.Array, _: jax.Array | None) -> jax.Array:
         basis = basis_at[path]
         if update.size == basis.shape[1]:
+            # Left to itself, a GPU's compiler makes a transposed copy of every basis.
+            basis = with_layout_constraint(basis, Layout((0, 1)))
             # As exact products, these would take ten times longer on a CPU.
             inside = jnp.sum(basis * jnp.reshape(update, (1, -1)), 1, keepdims=True)
             return update - jnp.sum(basis * inside, 0).reshape(update.shape)
