@@ -12,12 +12,12 @@ import numpy as np
 import optax
 from safetensors.numpy import load_file
 
-from cljax.models.aasist import Aasist
+from cljax.models.aasist import POOL_SIZE, Aasist
 from cljax.models.compute import Compute
 from cljax.models.malrad import MAlrad
 from cljax.optim.paths import Tree
 from cljax.train.devices import compiler_options, unstack
-from cljax.weights.aasist import variables_from_torch
+from cljax.weights.aasist import read_variables
 from cljax.weights.malrad import from_torch_names
 
 Tensors = dict[str, np.ndarray]
@@ -54,6 +54,12 @@ class Case(NamedTuple):
     class_weights: np.ndarray
     logits: np.ndarray
     gradients: Tree
+
+
+def variables_from_torch(tensors: Tensors) -> Tree:
+    """The head's variables, from the authors' names."""
+    features = jax.ShapeDtypeStruct((1, POOL_SIZE, tensors["LL.weight"].shape[1]), np.float32)
+    return read_variables(tensors, Aasist(), features, "These are not the head's tensors:")
 
 
 def make_case(model: str, weights: Tensors, expected: Tensors) -> Case:

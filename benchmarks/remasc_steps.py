@@ -20,6 +20,7 @@ from cljax.optim import project_away
 from cljax.optim.paths import Tree, by_path
 from cljax.sweeps.timing import Job, Timing, race
 from cljax.train.devices import Hardware, compiler_options, tree_bytes
+from cljax.train.passes import LiveTask
 
 OURS = "cljax"
 LANE_COUNTS = (1, 2, 4, 16, 64)
@@ -163,7 +164,7 @@ class Steps:
         torch = dataclasses.replace(self.torch, workload=workload)
         groups = {
             method: torch.contenders(torch.noting, method, self.tuned(), [CHANNELS_LAST])
-            | {OURS: workload.noting(method)}
+            | {OURS: _noting(workload, method)}
             for method in ("ewc", "gpm")
         }
         rows = []
@@ -203,3 +204,14 @@ def draw_lanes(timings: Mapping[str, Mapping[str, Timing]], path: Path) -> None:
     axes.legend(frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=150)
+
+
+def _noting(workload: Workload, method: str) -> Job:
+    """What a method does after its first task. A unit is one batch."""
+
+    def note(task: LiveTask) -> Callable[[], object]:
+        notes = task.strategy.recall([], task.shared(task.untrained))
+        return lambda: task.strategy.note(task.untrained._replace(notes=notes), task)
+
+    whole, brief = (workload.task(method, 0, batches) for batches in (workload.batches, 1))
+    return Job(note(whole), workload.batches, note(brief))

@@ -2,9 +2,11 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from cljax.cli.flags import SCREEN
 from cljax.errors import raise_problems
 from cljax.presets.options import numbers
 
@@ -51,9 +53,6 @@ class Options:
 
 
 def run(options: Options) -> None:
-    from rich.console import Console
-    from rich.progress import Progress
-
     from cljax.data.simulation import SimulationSettings, simulate
     from cljax.data.simulation.environments import many_environments
     from cljax.data.simulation.fakes import FakeSettings, simulate_protocols
@@ -73,12 +72,8 @@ def run(options: Options) -> None:
         f"These options do not apply to --corpus {options.corpus}. Leave them out:",
         [f"--{name.replace('_', '-')}" for name in given if name not in known],
     )
-    with Progress(console=Console(stderr=True), transient=True) as progress:
-        bar = progress.add_task("Simulating", total=None)
-
-        def show(done: int, total: int) -> None:
-            progress.update(bar, completed=done, total=total)
-
+    with SCREEN.progress() as show_any:
+        show = partial(show_any, "Simulating")
         if is_replay:
             if "device" in given:
                 given["device"] = numbers("device", options.device) or ()

@@ -40,6 +40,11 @@ class Corpus:
     is_own: bool = False
     published_tasks: tuple[str, ...] = ()
 
+    @property
+    def task_titles(self) -> dict[str, str]:
+        """Each task's name as people read it, from the table's `task_title`."""
+        return self.table.groupby("task")["task_title"].first().to_dict()
+
 
 def missing_classes(corpus: Corpus) -> list[tuple[str, str, int]]:
     """Each task, split and label without an utterance, among the splits that the corpus uses."""

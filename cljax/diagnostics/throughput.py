@@ -131,16 +131,6 @@ class Workload:
         units = lanes * self.batches * self.batch_size
         return Job(evaluate(self.feed(self.batches)), units, evaluate(self.feed(1)))
 
-    def noting(self, method: str) -> Job:
-        """What a method does after its first task. A unit is one batch."""
-
-        def note(task: LiveTask) -> Callable[[], Any]:
-            notes = task.strategy.recall([], task.shared(task.untrained))
-            return lambda: task.strategy.note(task.untrained._replace(notes=notes), task)
-
-        whole, brief = (self.task(method, 0, batches) for batches in (self.batches, 1))
-        return Job(note(whole), self.batches, note(brief))
-
 
 class TableWork(NamedTuple):
     """What the paper's table takes: four methods, 24 orderings, five seeds and the references.

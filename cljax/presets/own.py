@@ -9,7 +9,6 @@ from rich.table import Column, Table
 from cljax.data.corpus import CLASS_NAMES, SPLITS, Corpus
 from cljax.data.listings import Reading
 from cljax.data.manifest import MAX_TASKS, OWN_COLUMNS, inspect_manifest
-from cljax.data.rami import task_titles
 from cljax.data.speechless import without_speechless
 from cljax.data.survey import MAX_CHANNELS, refuse_shortcuts, shortcut_remarks, survey_audio
 from cljax.data.task_names import orderings_in_keys
@@ -70,7 +69,7 @@ def place(options: OwnOptions, screen: Screen) -> Placed:
         with screen.progress() as show:
             corpus = without_speechless(corpus, heard, partial(show, "Finding speech"))
 
-    titles = task_titles(corpus)
+    titles = corpus.task_titles
     about = {"checkpoint": options.start_from.name} if options.start_from else {}  # type: ignore[dict-item]
     spec = RunSpec(own_data=True, task_titles=titles, about=about)
     system = dataclasses.replace(system, preprocessing=heard)
@@ -111,7 +110,7 @@ def _candidates(options: OwnOptions, published: System | None) -> list[System]:
 
 def _introduce(corpus: Corpus, system: System, options: OwnOptions, screen: Screen) -> None:
     """Shows how the manifest was read and which model it gets, before the long work."""
-    counts, titles = corpus.table.value_counts(["task", "split", "label"]), task_titles(corpus)
+    counts, titles = corpus.table.value_counts(["task", "split", "label"]), corpus.task_titles
     table = Table(Column("Genuine + spoofed", overflow="fold"), *SPLITS, box=None)
     for task in corpus.tasks:
         sizes = (" + ".join(f"{counts[task, s, label]:,}" for label in CLASS_NAMES) for s in SPLITS)

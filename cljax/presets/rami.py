@@ -56,7 +56,7 @@ def place(options: RamiOptions, screen: Screen) -> Placed:
     spec = RunSpec(
         benchmark="rami",
         recipe=options.recipe,
-        task_titles=rami.task_titles(corpus),
+        task_titles=corpus.task_titles,
         pool=rami.pool_origin(protocol),
         settings={"distinct_fakes": options.distinct_fakes},
         about={"protocol": protocol.name},

@@ -45,7 +45,7 @@ def read_new_task(saved: Saved, manifest: Path | str, task: str | None, reading:
     name = task or next(number for number in numbers if number not in learned)
     corpus, problems = inspect_manifest(manifest, reading, name)
     table = corpus.table
-    titles = dict(table[["task", "task_title"]].drop_duplicates().to_numpy())
+    titles = corpus.task_titles
     only_tested = tuple(f"task {titles[k]!r} has no training rows" for k in learned if k in titles)
     raise_problems(
         f"{corpus.source} cannot be used:", [p for p in problems if not p.startswith(only_tested)]
@@ -164,7 +164,6 @@ def _check(saved: Saved, sequence: TaskSequence, folder: Path) -> list[Node]:
 def _described(saved: Saved, setup: Setup) -> RunSpec:
     old, corpus, sequence = saved.spec, setup.corpus, saved.sequence
     learned = [task for task in sequence.ordering if task != START or not old.starts_unheard]
-    titles = dict(corpus.table[["task", "task_title"]].drop_duplicates().to_numpy())
     origin = {"method": sequence.name, "ordering": saved.node.ordering, "seed": sequence.seed}
     return dataclasses.replace(
         old,
@@ -172,7 +171,7 @@ def _described(saved: Saved, setup: Setup) -> RunSpec:
         own_data=True,
         simulated=old.simulated or corpus.simulated,
         tasks=[*learned, *corpus.tasks],
-        task_titles={task: saved.shown(task) for task in learned} | titles,
+        task_titles={task: saved.shown(task) for task in learned} | corpus.task_titles,
         about={**old.about, **setup.system.about(), **corpus.about},
         data_fingerprint=None,
         updated_from=origin | {"data_fingerprint": old.data_fingerprint},

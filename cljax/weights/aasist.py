@@ -10,11 +10,9 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from cljax.errors import InputError, raise_problems
-from cljax.models.aasist import POOL_SIZE, PUBLISHED_SIZES, Aasist, AasistSizes
+from cljax.errors import raise_problems
 from cljax.weights.tensors import faults, from_torch, torch_shape
 
-_PROJECTION = "LL.weight"
 # Applied in this order to one of our paths.
 _RENAMINGS: list[tuple[str, Any]] = [
     (r"^projection/", "LL/"),
@@ -59,29 +57,6 @@ def torch_name(path: str) -> str:
     for pattern, replacement in _RENAMINGS:
         path = re.sub(pattern, replacement, path)
     return path.replace("/", ".")
-
-
-def variables_from_torch(
-    tensors: Mapping[str, np.ndarray],
-    sizes: AasistSizes = PUBLISHED_SIZES,
-    *,
-    source: str = "The checkpoint",
-) -> dict[str, Any]:
-    """The `params` and `batch_stats` of `Aasist(sizes)`, in float32. Other tensors are ignored.
-
-    Args:
-        tensors: A PyTorch state dictionary, such as `read_tensors` returns.
-        sizes: The head's sizes. The width of its input is read from the tensors.
-        source: What errors call the tensors, such as their file.
-
-    Raises:
-        InputError: Tensors are missing, have other shapes or are not finite.
-    """
-    heading = f"{source} does not hold an SSL-AASIST head of these sizes. Check the file."
-    if _PROJECTION not in tensors or tensors[_PROJECTION].ndim != 2:
-        raise InputError(f"{heading} It has no matrix {_PROJECTION}.")
-    features = jax.ShapeDtypeStruct((1, POOL_SIZE, tensors[_PROJECTION].shape[1]), np.float32)
-    return read_variables(tensors, Aasist(sizes), features, heading)
 
 
 def read_variables(

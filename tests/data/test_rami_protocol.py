@@ -45,7 +45,7 @@ def test_rows_keep_their_order_and_columns(pool, corpus):
     assert rows["path"].tolist() == [str(pool / row["audio_path"]) for row in listed]
     others = rows[["remark", "manifest_split", "speaker", "task_id"]].drop_duplicates()
     assert others.to_numpy().tolist() == [['NA, "007"', "eval", "", "B2"]]
-    assert rami.task_titles(corpus) == dict(zip(corpus.tasks, FOLDERS["b"], strict=True))
+    assert corpus.task_titles == dict(zip(corpus.tasks, FOLDERS["b"], strict=True))
     assert (corpus.tasks, corpus.simulated, rami.pool_origin(pool)) == (
         tuple("1234"),
         False,

@@ -9,6 +9,7 @@ from own_recordings import manifest_rows, write_recordings
 import cljax
 from cljax.cli import main
 from cljax.data.audio import decode
+from cljax.errors import InputError
 from cljax.optim.paths import by_path
 
 CHECKPOINTS = {"AASIST.pth": 297_866, "AASIST-L.pth": 85_306}
@@ -64,3 +65,8 @@ def test_it_trains_from_the_released_weights(published, tmp_path):
     assert 0 < max(np.abs(last[path] - weights[path]).max() for path in weights) < 1e-2
     waveform = soundfile.read(tmp_path / "audio" / "0_0_bonafide_0.wav")[0][None, None]
     assert np.isfinite(run.detector().scores(waveform) - run.threshold("lwf", "published-a"))
+
+
+def test_a_checkpoint_of_another_model_is_refused(shared_data):
+    with pytest.raises(InputError, match="holds no model that cljax knows"):
+        cljax.Detector.from_torch(shared_data / "golden" / "aasist_weights.safetensors")

@@ -4,7 +4,7 @@ from cljax.data.rami.budget import limit_fakes
 from cljax.data.rami.builder import build_protocols
 from cljax.data.rami.draw import DrawSettings, draw_protocols
 from cljax.data.rami.pool import pool_origin
-from cljax.data.rami.protocol import common_groups, find_protocol, read_protocol, task_titles
+from cljax.data.rami.protocol import common_groups, find_protocol, read_protocol
 
 __all__ = [
     "DrawSettings",
@@ -15,5 +15,4 @@ __all__ = [
     "limit_fakes",
     "pool_origin",
     "read_protocol",
-    "task_titles",
 ]

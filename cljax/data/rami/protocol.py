@@ -110,11 +110,6 @@ def _check_audio(folder: Path, paths: pd.Series, written: pd.Series) -> None:
     )
 
 
-def task_titles(corpus: Corpus) -> dict[str, str]:
-    """The name of each task's folder, such as `{"1": "b0_classical_waveform", ...}`."""
-    return corpus.table.groupby("task")["task_title"].first().to_dict()
-
-
 def common_groups(protocol_folder: Path | str, corpus: Corpus) -> pd.Series | None:
     """Each test utterance's task in RAMI, by which all protocols' scores can be compared.
 
