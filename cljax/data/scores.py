@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,14 +25,36 @@ _PHASES = ("eval", "progress", "hidden", "hidden_track")
 _AUDIO_SUFFIX = re.compile(r"\.(wav|flac|mp3|m4a|aac|ogg|opus|webm|aiff?|sph)$", re.IGNORECASE)
 _SAMPLED_ROWS = 1000
 _ONCE = "List each trial once."
+# ASVspoof's files have no header, and the number of columns tells them apart.
+_LAYOUTS = {
+    len(names): names
+    for names in map(
+        str.split,
+        (
+            "id attack label score",
+            "speaker id environment attack label",
+            "speaker id codec transmission attack label trim phase",
+            "speaker id gender codec quality seed configuration attack label unused",
+            "speaker id room microphone distance attacker_room attacker_microphone replay_device "
+            "attacker_distance label trim phase",
+            "speaker id codec source attack label trim phase vocoder task team genders language",
+        ),
+    )
+}
+_VERIFIER_KEYS = ("target", "nontarget", "spoof")
 
 
 class Trials(NamedTuple):
-    """One score and one label (0 is genuine) per trial, and which trials were left out."""
+    """One score and one label (0 is genuine) per trial, and which trials were left out.
+
+    Attributes:
+        groups: Each trial's cell in the column that was asked for.
+    """
 
     scores: Float[np.ndarray, " trial"]
     labels: Int[np.ndarray, " trial"]
     remarks: tuple[str, ...] = ()
+    groups: np.ndarray | None = None
 
 
 def read_trials(
@@ -43,6 +65,7 @@ def read_trials(
     *,
     genuine_label: labels.GenuineLabel = None,
     phase: str | None = None,
+    by: str | None = None,
 ) -> Trials:
     """Reads scores, with labels from the same file or from a key, whose trials all need a score.
 
@@ -53,8 +76,10 @@ def read_trials(
         label_column: Likewise.
         genuine_label: Which digit means genuine, if the labels are 0 and 1.
         phase: Which of the key's phases to take. By default `eval`, in ASVspoof 2021's keys.
+        by: A further column beside the labels, such as `attack`, by name or number.
     """
     score, label = {"score": score_column}, {"label": label_column}
+    label |= {"group": by} if by else {}
     source = key or path
     if key is None:
         # Beside scores, an unnamed column of 0 and 1 is as likely to hold decisions.
@@ -77,7 +102,20 @@ def read_trials(
         )
     if len(np.unique(codes[decided])) < 2:
         raise InputError(f"{source} needs both genuine and spoofed trials. Check its labels.")
-    return Trials(tables.parse_numbers(path, cells[decided]), codes[decided], (*remarks, *left_out))
+    scores, groups = tables.parse_numbers(path, cells[decided]), rows.get("group")
+    groups = None if groups is None else groups.to_numpy()[decided]
+    return Trials(scores, codes[decided], (*remarks, *left_out), groups)
+
+
+def read_verifier(path: Path) -> list[np.ndarray]:
+    """The target, nontarget and spoof scores in ASVspoof's file of `source key score` lines."""
+    table = tables.read_headerless(path, min_width=3)
+    keys, scores = table.iloc[:, -2].str.lower(), table.iloc[:, -1]
+    remedy = f"Each line must end in one of {', '.join(_VERIFIER_KEYS)}, and then a score."
+    tables.refuse_cells(path, keys, ~keys.isin(_VERIFIER_KEYS), remedy)
+    if lacking := [key for key in _VERIFIER_KEYS if not (keys == key).any()]:
+        raise InputError(f"{path} has no {lacking[0]} trials. Give all of the verifier's scores.")
+    return [tables.parse_numbers(path, scores[keys == key]) for key in _VERIFIER_KEYS]
 
 
 def _read(
@@ -85,12 +123,13 @@ def _read(
 ) -> pd.DataFrame:
     """The columns under their usual names, found by the header or else by their cells."""
     columns = {usual: tables.canonical(name) for usual, name in columns.items()}
+    by = columns.pop("group", None)
     hint = "" if with_ids else " For labels in another file, pass `key=`."
     hint = f"`score_column=` and `label_column=` take other names, or a column's number.{hint}"
     no_header = f"{path} does not show which column holds what. {hint}"
     if not any(name.isdecimal() for name in columns.values()):
         try:
-            return _read_by_header(path, columns, with_ids)
+            return _read_by_header(path, columns, with_ids, by)
         except tables.NoHeaderError as error:
             no_header = f"{error} {hint}"
     try:
@@ -99,6 +138,10 @@ def _read(
         raise InputError(f"{no_header} Read without a header: {error}") from error
 
     sample, found = table.iloc[:: len(table) // _SAMPLED_ROWS + 1], {}
+    if by:
+        usual_names = _LAYOUTS.get(table.shape[1], ())
+        named = dict(zip(usual_names, table, strict=False))
+        found["group"] = _group_column(path, table, by, named)
     for usual, name in sorted(columns.items(), key=lambda item: not item[1].isdecimal()):
         if name.isdecimal():
             fitting = [f"column {name}"] if f"column {name}" in table else []
@@ -119,10 +162,14 @@ def _read(
     return pd.DataFrame(found)
 
 
-def _read_by_header(path: Path, columns: dict[str, str], with_ids: bool) -> pd.DataFrame:
+def _read_by_header(
+    path: Path, columns: dict[str, str], with_ids: bool, by: str | None
+) -> pd.DataFrame:
     optional = [name for name in _OPTIONAL if name not in columns.values()]
     table = tables.read_table(path, list(columns.values()), optional, _ALIASES, allow_blanks=True)
     rows = table.filter(optional).assign(**{usual: table[name] for usual, name in columns.items()})
+    if by:
+        rows["group"] = _group_column(path, table, by, {tables.canonical(n): n for n in table})
     if "decision" in rows and not labels.has_fixed_meaning(path):
         rows = rows.drop(columns="decision")  # Only cljax's own empty scores are meant.
     if "id" not in rows and "path" in rows:
@@ -130,6 +177,14 @@ def _read_by_header(path: Path, columns: dict[str, str], with_ids: bool) -> pd.D
     if with_ids and "id" not in rows:
         raise InputError(f"{path} has no 'id' column. Add one, to match scores and labels.")
     return rows
+
+
+def _group_column(path: Path, table: pd.DataFrame, by: str, named: dict[str, Any]) -> pd.Series:
+    known = {str(number): name for number, name in enumerate(table, start=1)} | named
+    if by not in known:
+        choices = ", ".join([*named, f"a number from 1 to {table.shape[1]}"])
+        raise InputError(f"{path} has no column {by!r}. Give `by=` one of: {choices}.")
+    return table[known[by]]
 
 
 def _score_columns(sample: pd.DataFrame, with_ids: bool) -> list[str]:
@@ -224,7 +279,7 @@ def _with_scores(
             chosen = chosen.assign(score_line=chosen.index).set_axis(keyed.index)
             extra = len(scored) - len(keyed)
             remarks = [f"{extra:,} more trials were scored, and are left out."] * bool(extra)
-            return chosen.assign(label=keyed["label"]), remarks
+            return chosen.join(keyed.filter(["label", "group"])), remarks
         attempts.append(keyed["id"][places < 0])
     tables.refuse_cells(path, scored["id"], scored["id"].duplicated(), _ONCE)
     unscored = min(attempts, key=len)

@@ -61,6 +61,16 @@ def resample_speakers(
     return resamplings
 
 
+def eer_interval(
+    scores: Float[np.ndarray, " trial"], labels: Int[np.ndarray, " trial"]
+) -> tuple[float, float]:
+    """The EER's 95% percentile interval, taking the trials as independent."""
+    dealt = np.random.default_rng(0).permutation(len(scores))
+    (resampling,) = resample_speakers(np.zeros_like(dealt), dealt, labels)
+    low, high = np.percentile(resampled_eers(scores, resampling), [2.5, 97.5])
+    return float(low), float(high)
+
+
 def resampled_eers(
     scores: Float[np.ndarray, " all_trials"], resampling: Resampling
 ) -> Float[np.ndarray, " draw"]:

@@ -167,7 +167,9 @@ def test_own_scores_meet_a_key_by_path_and_what_is_left_out_is_said(tmp_path):
     (tmp_path / "key.csv").write_text(
         "path,label\nfake/8.wav,fake\nfake/7.wav,fake\nreal/7.wav,real\n"
     )
-    scores, labels, (extra, undecided) = read_trials(tmp_path / "scores.csv", tmp_path / "key.csv")
+    scores, labels, (extra, undecided), _ = read_trials(
+        tmp_path / "scores.csv", tmp_path / "key.csv"
+    )
     assert (scores.tolist(), labels.tolist()) == ([1, 2], [1, 0])
     assert extra.startswith("1 more trials") and "0 genuine and 1 spoofed" in undecided
 
@@ -175,3 +177,33 @@ def test_own_scores_meet_a_key_by_path_and_what_is_left_out_is_said(tmp_path):
 def test_ids_in_other_folders_are_other_trials(metrics_of):
     with pytest.raises(InputError, match="2 without a score"):
         metrics_of("dev/a.wav 1\ndev/b.wav 0.5\n", "eval/a.wav real\neval/b.wav fake\n")
+
+
+def test_the_tandem_case_gives_the_evaluation_packages_figures(shared_data, capsys):
+    folder = shared_data.parent / "cases" / "tandem"
+    run(
+        Options(folder / "scores.txt", asv_scores=folder / "asv_scores.txt", by="attack", json=True)
+    )
+    values = json.loads(capsys.readouterr().out)
+    costs = values["min_tdcf_2019"], values["min_tdcf_2021"]
+    assert costs == pytest.approx((0.282506, 0.312435), abs=1e-6)
+    assert {name: x["eer"] for name, x in values["groups"].items()} == {"A07": 0.12, "A08": 0.13}
+    assert values["eer_low"] < values["eer"] == 0.12125 < values["eer_high"]
+
+
+@pytest.mark.parametrize(
+    ("by", "expected"),
+    [
+        ("attack", {"A07": (2, 2, 0.5), "A08": (2, 2, 0)}),
+        ("Codec", {"alaw": (1, 3, 0), "none": (1, 1, 0)}),
+        ("3", {"alaw": (1, 3, 0), "none": (1, 1, 0)}),
+    ],
+)
+@pytest.mark.parametrize("header", ["", "speaker id codec link attack label trim phase\n"])
+def test_an_attack_meets_all_genuine_trials_and_a_codec_its_own(metrics_of, header, by, expected):
+    cells = {"a": "none - -", "b": "alaw - -", "c": "none - A07", "d": "alaw - A07"}
+    key = "".join(f"S {n} {cells.get(n, 'alaw - A08')} {LABELS[n]} notrim eval\n" for n in LABELS)
+    groups = metrics_of(SCORE_FILE, header + key, by=by)["groups"]
+    assert {name: (x["genuine"], x["spoof"], x["eer"]) for name, x in groups.items()} == expected
+    with pytest.raises(InputError, match=r"no column 'room'.*codec"):
+        metrics_of(SCORE_FILE, header + key, by="room")

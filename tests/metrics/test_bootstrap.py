@@ -4,7 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from cljax.metrics.bootstrap import MAX_CLUSTERS, MAX_CUTS, resample_speakers, resampled_eers
+from cljax.metrics.bootstrap import (
+    MAX_CLUSTERS,
+    MAX_CUTS,
+    eer_interval,
+    resample_speakers,
+    resampled_eers,
+)
 from cljax.metrics.detection import det_curve, eer
 
 
@@ -54,3 +60,12 @@ def test_normal_scores_give_a_straight_det_curve():
     rates = det_curve([*genuine, *genuine - 2], np.arange(8000) // 4000, [-0.5, 0, 0.3])
     assert stats.norm.ppf(rates).sum(0) == pytest.approx(-2, abs=0.02)
     assert rates[1] - rates[0] == pytest.approx([-0.5, 0, 0.3])
+
+
+def test_the_interval_over_trials_has_the_binomial_width():
+    labels = np.arange(20_000) % 2
+    scores = np.random.default_rng(0).normal(size=len(labels)) - 2 * labels
+    low, high = eer_interval(scores, labels)
+    rate = (low + high) / 2
+    assert rate == pytest.approx(0.1587, abs=0.01)
+    assert high - low == pytest.approx(2 * 1.96 * np.sqrt(rate * (1 - rate) / 20_000), rel=0.2)
