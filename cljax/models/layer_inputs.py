@@ -26,7 +26,7 @@ def apply_watching_inputs(module: Any, variables: Any, inputs: Any, **arguments:
             return False  # A fused convolution's input never exists whole.
         result, layer = call(*args, **kwargs), context.module
         if context.method_name == "__call__":
-            for name, x in _kernel_inputs(layer, args, result).items():
+            for name, x in _kernel_inputs(layer, [*args, *kwargs.values()], result).items():
                 rows, path = x.reshape(-1, x.shape[-1]), "/".join([*layer.path, name])
                 rows = rows.astype(jnp.float32)
                 moments[path] = moments.get(path, 0) + jnp.matmul(rows.T, rows, precision="highest")

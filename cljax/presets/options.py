@@ -75,6 +75,8 @@ def _plain(value: Any, kind: Any) -> Any:
     if typing.get_origin(kind) is tuple:
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_plain(item, typing.get_args(kind)[0]) for item in items)
+    if isinstance(value, list | tuple | range):
+        return [_plain(item, None) for item in value]
     if isinstance(value, str | os.PathLike):
         is_path = Path in (kind, *typing.get_args(kind))
         return Path(value).expanduser() if is_path else os.fspath(value)

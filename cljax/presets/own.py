@@ -54,13 +54,13 @@ def place(options: OwnOptions, screen: Screen) -> Placed:
     system, stored = adjusted(system, options, folder), stored_spec(folder)
     heard = system.preprocessing
     # A published detector keeps its way of hearing, as does a run that began with another.
-    if not published:
+    if not published and heard.holds_speech:
         speech = not stored or stored.settings["preprocessing"].get("speech", False)
-        # A model may decide at its last frame, and learn little through a silent tail.
-        heard = dataclasses.replace(heard, pad="repeat", speech=speech)
+        heard = dataclasses.replace(heard, speech=speech)
     if not published and ARRAY in system.parts:
+        # A model may decide at its last frame, and learn little through a silent tail.
         microphones = options.microphones or most
-        heard = dataclasses.replace(heard, microphones=microphones, fit_channels=True)
+        heard = dataclasses.replace(heard, microphones=microphones, fit_channels=True, pad="repeat")
     refuse_shortcuts(headers, heard, corpus.source)
     remarks = corpus.remarks + shortcut_remarks(headers) + heard.remarks
     about = {"fewest_channels": fewest} if ARRAY in system.parts else {}

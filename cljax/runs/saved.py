@@ -168,6 +168,8 @@ def _chosen_on_dev(folder: Path, settings: list[str]) -> str:
 
 
 def _spelled_as_stored(text: str, spec: RunSpec) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"Give the method by its name in the results: {', '.join(spec.methods)}.")
     if text in spec.methods:
         return text
     # Only the spelling matters here, so the run's model may be a plugin that is not loaded.

@@ -1,12 +1,15 @@
 """Gradient projection memory."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
 import optax
+from jax.errors import UnexpectedTracerError
 
+from cljax.errors import InputError
 from cljax.optim import extend_basis, missing_directions, principal_directions, project_away
 from cljax.optim.paths import Tree, by_path
 from cljax.strategies.base import Batch, Entries, Probe, State, Strategy, Task, settings
@@ -93,7 +96,15 @@ class GPM(Strategy):
             yield path, extend_basis(bases[path], new, self.novelty) if path in bases else new
 
     def _input_directions(self, state: State, task: Task, bases: Entries) -> Directions:
-        for path, moment in task.total(_input_moments, state, whole_batches=True).items():
+        moments = {}
+        with contextlib.suppress(UnexpectedTracerError):  # A layer inside a scan or a remat.
+            moments = task.total(_input_moments, state, whole_batches=True)
+        if unseen := [p for p in task.shared(state) if p.endswith("kernel") and p not in moments]:
+            raise InputError(
+                f"gpm(bases=inputs) cannot see the inputs of {unseen[0]}. It knows plain dense and "
+                "convolutional layers. Use gpm's default bases."
+            )
+        for path, moment in moments.items():
             basis = bases.get(path, np.zeros((0, len(moment))))
             yield path, missing_directions(basis, moment, self.share)
         # A vector is a kernel whose one input is constant, so one direction fixes all of it.

@@ -22,7 +22,10 @@ def set_up_process(cpu_devices: int | None = None, *, alone: bool = False) -> Ho
     if cpu_devices is not None:
         if cpu_devices < 1:
             raise InputError("`cpu_devices=` must be 1 or more.")
-        jax.config.update("jax_num_cpu_devices", cpu_devices)
+        try:
+            jax.config.update("jax_num_cpu_devices", cpu_devices)
+        except RuntimeError as error:
+            raise InputError("`cpu_devices=` needs a process that has not used JAX yet.") from error
     if not alone and not jax.distributed.is_initialized():
         _join_cluster()
     return Hosts(jax.process_index(), jax.process_count())

@@ -12,7 +12,7 @@ from cljax.weights.torch_file import read_tensors
 
 
 class Scales(NamedTuple):
-    """A system as it suits a few CPU cores, and as its paper has it."""
+    """A system as it suits a few CPU cores, and as its paper has it. Only settings differ."""
 
     small: System
     paper: System
@@ -26,13 +26,12 @@ SYSTEMS = {
 _BUILT_IN = tuple(SYSTEMS)
 
 
-def register(name: str, system: System, *, paper: System | None = None) -> None:
+def register(name: str, system: System) -> None:
     """Makes a model available to every command, and to loading runs that used it.
 
     Args:
         name: What `model=` calls it.
         system: Such as `OnWaveforms(MyModule())` or `OnFrames(MyModule())`.
-        paper: A larger form, for `scale="paper"`.
     """
     if not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
         raise ValueError(f"A model's name is lower-case letters, digits, - and _, not {name!r}.")
@@ -40,7 +39,7 @@ def register(name: str, system: System, *, paper: System | None = None) -> None:
         raise ValueError(f"The name {name!r} is taken. Choose another.")
     if not isinstance(system, System) or isinstance(system.model, type):
         raise ValueError(f"Register {name!r} as in OnWaveforms(MyModule()), or with OnFrames.")
-    SYSTEMS[name] = Scales(*(dataclasses.replace(x, name=name) for x in (system, paper or system)))
+    SYSTEMS[name] = Scales(*[dataclasses.replace(system, name=name)] * 2)
 
 
 def scales_of(name: str) -> Scales:

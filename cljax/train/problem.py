@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from cljax.errors import InputError
 from cljax.models.compute import on_cpu
 from cljax.models.layer_inputs import apply_watching_inputs
 from cljax.models.output import Output
@@ -48,13 +49,20 @@ class Network:
         apply: Any = partial(self.module.apply, variables, inputs, **self.constants, **parts)
         if step is None:
             return apply(train=False), state.batch_stats
-        output, updated = apply(train=True, rngs={"dropout": step.key}, mutable=["batch_stats"])
+        # Flax takes any other stream from `params`.
+        rngs = dict.fromkeys(("dropout", "params"), step.key)
+        output, updated = apply(train=True, rngs=rngs, mutable=["batch_stats"])
         return output, updated.get("batch_stats", {})
 
     def initialise(self, seed: int, row: Tree) -> State:
         """The untrained state of a seed, for inputs whose rows are shaped like `row`."""
         one = jax.tree.map(lambda x: np.zeros((1, *x.shape), x.dtype), row)
         variables = jax.device_get(_initialise(self, seed, one))
+        if others := sorted(variables.keys() - {"params", "batch_stats"}):
+            raise InputError(
+                f"The model has variables in the collection {others[0]!r}, which a run would lose. "
+                "Keep them in params or batch_stats, or make them constants."
+            )
         return State(variables["params"], variables.get("batch_stats", {}), {}, {}, {})
 
     @property

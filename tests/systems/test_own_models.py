@@ -61,6 +61,7 @@ def home(tmp_path_factory):
     write_recordings(folder / "later", manifest_rows(("c",)), seconds=0.7)
     cljax.load_plugins(folder / "my_models.py")
     yield folder
+    SYSTEMS.pop("attending", None)
     del SYSTEMS["bands"], SYSTEMS["probe"], sys.modules["my_models"]
 
 
@@ -177,3 +178,26 @@ def test_a_file_without_speech_keeps_its_row_and_metrics_counts_it(run, tmp_path
     assert out.read_text().endswith("c.wav,,,0,1\n")
     main(["metrics", str(out)])
     assert "0 genuine and 1 spoofed trials" in capsys.readouterr().err
+
+
+class Attending(nn.Module):
+    collection: str = "params"
+
+    @nn.compact
+    def __call__(self, waveforms, *, train):
+        self.variable(self.collection, "unused", lambda: np.zeros(1, "f"))
+        frames = waveforms[:, 0].reshape(len(waveforms), 4, -1)[..., :4]
+        if train:
+            frames += 0.01 * jax.random.normal(self.make_rng("noise"), frames.shape)
+        return nn.MultiHeadDotProductAttention(1, name="attention")(frames).mean(1)
+
+
+@pytest.mark.parametrize(
+    ("collection", "cause"),
+    [("params", "cannot see the inputs of body/attention"), ("cache", "collection 'cache'")],
+)
+def test_what_would_be_lost_or_left_unprotected_is_refused(collection, cause, home, tmp_path):
+    register("attending", OnWaveforms(Attending(collection)))
+    options = {"model": "attending", "method": "gpm(bases=inputs)", "epochs": 1, **BRIEF}
+    with pytest.raises(InputError, match=cause):
+        cljax.sweep("run", tmp_path, manifests=home / "manifest.csv", **options)
