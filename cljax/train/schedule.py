@@ -37,7 +37,7 @@ class Schedule:
     balance_classes: bool = True
     break_ties_by_loss: bool = False
 
-    def rate(self, epoch: Int[Array, ""]) -> Float[Array, ""]:
+    def rate(self, epoch: Int[Array, "*epochs"]) -> Float[Array, "*epochs"]:
         """The learning rate throughout an epoch."""
         height = (1 + jnp.cos(jnp.pi * self.cosine_share * epoch / self.epochs)) / 2
         return self.learning_rate * (self.final_rate_share + (1 - self.final_rate_share) * height)

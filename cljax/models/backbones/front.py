@@ -114,7 +114,7 @@ def embed(
     features: Float[Array, "batch frame width"],
     *,
     leading: Float[Array, "token width"] | None = None,
-) -> Float[Array, "batch frame width"]:
+) -> Float[Array, "batch token_or_frame width"]:
     """Turns the front end's output into the first layer's input. W2V-BERT's is unchanged.
 
     Args:
