@@ -35,7 +35,7 @@ from cljax.train.sweep import Keeping
 
 
 def sweep(
-    preset: str | SweepOptions,
+    command: str | SweepOptions,
     out: Path | str | None = None,
     *,
     screen: Screen = Screen(),  # noqa: B008
@@ -46,12 +46,12 @@ def sweep(
     It turns on JAX's persistent compilation cache if none is set.
 
     Args:
-        preset: `remasc`, `rami`, or `run` for your own recordings; or one's options, whole.
+        command: `remasc`, `rami`, or `run` for your own recordings; or one's options, whole.
         out: The run folder.
         screen: Where progress and the report go. `Screen(quiet=True)` shows nothing.
-        options: The fields of the preset's class in `cljax.presets.options`.
+        options: The fields of its class in `cljax.presets.options`.
     """
-    chosen = _options(preset, options | ({"out": out} if out else {}))
+    chosen = _options(command, options | ({"out": out} if out else {}))
     hosts, screen = start(chosen, screen)
     placed = place(chosen, screen)
     train(placed, chosen, hosts, screen, on_finished=partial(_report, placed.folder, screen))
@@ -114,19 +114,19 @@ def diagnose(run: Run, *, sequences: int = 4) -> dict[str, pd.DataFrame]:
     return write_diagnostics(run.experiment, run.folder, sequences=sequences)
 
 
-def _options(preset: str | SweepOptions, given: dict[str, Any]) -> SweepOptions:
-    if not isinstance(preset, SweepOptions) and preset not in PRESETS:
-        raise InputError(f"Cannot sweep {preset!r}. Give {' or '.join(PRESETS)}.")
-    kind = type(preset) if isinstance(preset, SweepOptions) else PRESETS[preset]
+def _options(command: str | SweepOptions, given: dict[str, Any]) -> SweepOptions:
+    if not isinstance(command, SweepOptions) and command not in PRESETS:
+        raise InputError(f"Cannot sweep {command!r}. Give {' or '.join(PRESETS)}.")
+    kind = type(command) if isinstance(command, SweepOptions) else PRESETS[command]
     known = {field.name: field for field in dataclasses.fields(kind)}
     for name in given.keys() - known:
         guess = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
-        raise InputError(f"{preset} has no option {name}.{guess} It takes {', '.join(known)}.")
-    if isinstance(preset, SweepOptions):
-        return dataclasses.replace(preset, **given)
+        raise InputError(f"{command} has no option {name}.{guess} It takes {', '.join(known)}.")
+    if isinstance(command, SweepOptions):
+        return dataclasses.replace(command, **given)
     for name in known.keys() - given:
         if known[name].default is dataclasses.MISSING:
-            raise InputError(f"{preset} needs the option {name}.")
+            raise InputError(f"{command} needs the option {name}.")
     return kind(**given)
 
 

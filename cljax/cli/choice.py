@@ -34,6 +34,8 @@ def chosen_model(options: ModelChoice) -> "Saved":
     """Finds the model, and says which it is."""
     from cljax.runs.run import load_run
 
+    if options.run.is_file():
+        raise InputError(f"{options.run} is no run. Give a checkpoint to cljax run --start-from.")
     saved = load_run(options.run).find(options.method, options.ordering, options.seed)
     others = f" It is the first of {saved.rivals + 1:,}: see --method, --ordering and --seed."
     if saved.settings_compared:

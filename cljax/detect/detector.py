@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import flax.errors
 import jax
 import numpy as np
 from jaxtyping import Float
@@ -51,7 +50,7 @@ class Detector:
 
     Attributes:
         threshold: A score at or above it means genuine. None if there was no dev data.
-        batch_size: A run's own gives its stored scores to the bit, and others to rounding.
+        batch_size: On a CPU a run's own gives its stored scores to the bit; others, to rounding.
         fewest_channels: The fewest that a training recording had, if that is known.
         origin: Where it came from, as JSON data.
     """
@@ -165,11 +164,5 @@ class Detector:
             return self.system.inputs(read(rows), self.strategy.inputs, runner.network.constants)
 
         feed = Feed(Split(np.zeros(count, np.int32), inputs), self.clips_per_call)
-        try:
-            (scored,) = runner.evaluate([self.strategy], [self.state], feed, self.batch_size)
-        except flax.errors.FlaxError as error:
-            raise InputError(
-                f"The stored weights do not fit the model {self.system.name}. Use the code that "
-                f"trained them. Flax says: {error}"
-            ) from error
+        (scored,) = runner.evaluate([self.strategy], [self.state], feed, self.batch_size)
         return np.asarray(scored.logits)

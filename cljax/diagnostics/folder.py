@@ -70,7 +70,7 @@ def write_diagnostics(
 def check_diagnosable(experiment: Experiment, sequences: int) -> None:
     """Refuses what leaves nothing to look at."""
     if sequences < 1:
-        raise InputError("`diagnose_sequences=` must be 1 or more.")
+        raise InputError("Diagnostics need 1 or more sequences to look at.")
     if experiment.setup.described().starts_unheard:
         raise InputError(f"Diagnostics need every task's recordings. List some as '{START}'.")
 

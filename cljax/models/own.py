@@ -3,6 +3,7 @@
 from typing import Any
 
 import flax.linen as nn
+from flax.errors import FlaxError
 from jaxtyping import Array
 
 from cljax.errors import InputError
@@ -21,7 +22,14 @@ class Classifier(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: Array, *, train: bool) -> Output:
-        embedding = self.body(inputs, train=train)
+        try:
+            embedding = self.body(inputs, train=train)
+        except FlaxError as error:
+            raise InputError(
+                f"{type(self.body).__name__} does not fit its variables with train={train}. Make "
+                "the same layers in both modes, and use the code that trained any stored weights. "
+                f"Flax says: {error}"
+            ) from error
         shape = getattr(embedding, "shape", type(embedding).__name__)
         if not isinstance(shape, tuple) or shape[:-1] != inputs.shape[:1]:
             raise InputError(
@@ -35,6 +43,7 @@ class FrameClassifier(SpeechDetector):
     """The same on a frozen backbone, in AASIST's place."""
 
     body: Any = None
+    compute: Any = None  # The module does its own arithmetic.
 
     is_unused = staticmethod(lambda path: False)
 

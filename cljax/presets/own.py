@@ -103,7 +103,8 @@ def _candidates(options: OwnOptions, published: System | None) -> list[System]:
     needs |= {f"the method {k}": v for k, v in needs_of(method_names(options.method, {})).items()}
     if fitting := [x for x in systems if all(x.parts >= set(parts) for parts in needs.values())]:
         return fitting
-    wishes = "; ".join(f"{what} needs {parts[0]}" for what, parts in needs.items() if parts)
+    unmet = {k: v for k, v in needs.items() if not all(x.parts >= set(v) for x in systems)}
+    wishes = "; ".join(f"{what} needs {parts[0]}" for what, parts in unmet.items())
     lacking = f"{systems[0].name} does not fit" if len(systems) == 1 else "none fits"
     raise InputError(f"A run has one model, and {lacking}: {wishes}. Leave one side out.")
 

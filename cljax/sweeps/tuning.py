@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from cljax.data.cache import build_once, cache_entry
-from cljax.models.compute import on_cpu
+from cljax.models.compute import Compute, on_cpu
 from cljax.strategies.base import Strategy
 from cljax.sweeps.timing import race, training_job
 from cljax.train.calls import lanes_that_fit
@@ -42,7 +42,7 @@ def with_faster_form(
     little training ahead to repay the trial.
     """
     compute = getattr(problem.network.module, "compute", None)
-    if on_cpu() or compute is None or compute.convolution or not pending:
+    if on_cpu() or not isinstance(compute, Compute) or compute.convolution or not pending:
         return problem
     row, device = problem.source.row(()), jax.local_devices()[0].device_kind
     key = repr([device, versions("jaxlib"), problem.network.module, row, schedule.batch_size])

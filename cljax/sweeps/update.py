@@ -155,7 +155,7 @@ def _check(saved: Saved, sequence: TaskSequence, folder: Path) -> list[Node]:
     if lacking := [n.ordering for n in notes if not RunPaths(saved.folder).note(n).is_dir()]:
         raise InputError(
             f"{saved.folder} lacks what {trained.name} notes of its tasks after "
-            f"{', '.join(lacking)}, and that takes their training audio. Run the command that "
+            f"{', '.join(lacking)}. Run the command that "
             "made it again with `keep_notes=True`, which trains nothing anew."
         )
     return notes

@@ -8,7 +8,7 @@ import flax.linen as nn
 import numpy as np
 
 from cljax.data.audio import Preprocessing
-from cljax.models.compute import Compute, on_cpu
+from cljax.models.compute import on_cpu
 from cljax.models.raw_aasist import FULL, LIGHT, PUBLISHED_SAMPLES, RawAasist
 from cljax.strategies.base import State
 from cljax.systems.base import BRIEF, Published, System
@@ -20,7 +20,8 @@ class RawAasistSystem(System):
     name: str = "raw-aasist"
 
     def module(self) -> nn.Module:
-        return RawAasist(self.model, Compute() if on_cpu() else self.compute)
+        full = dataclasses.replace(self.compute, precision="float32")
+        return RawAasist(self.model, full if on_cpu() else self.compute)
 
     def published(self, path: Path, tensors: Mapping[str, np.ndarray]) -> Published | None:
         if not holds_raw_aasist(tensors):

@@ -13,7 +13,7 @@ import pandas as pd
 from jaxtyping import Int
 
 from cljax.errors import InputError
-from cljax.models.compute import on_cpu
+from cljax.models.compute import Compute, on_cpu
 from cljax.models.layer_inputs import apply_watching_inputs
 from cljax.models.output import Output
 from cljax.optim.paths import Tree
@@ -69,7 +69,7 @@ class Network:
     def stores_16_bits(self) -> bool:
         """Whether its activations wait in memory in 16 bits."""
         compute = getattr(self.module, "compute", None)
-        return compute is not None and compute.precision == "bfloat16" and not on_cpu()
+        return isinstance(compute, Compute) and compute.precision == "bfloat16" and not on_cpu()
 
     def uses(self, path: str) -> bool:
         """False for a parameter that only exists to match a checkpoint."""

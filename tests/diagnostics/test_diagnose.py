@@ -225,7 +225,7 @@ def test_unfinished_sequences_are_left_out(copy):
 def test_other_data_and_an_empty_bound_are_refused(run, sweep):
     with pytest.raises(InputError, match="the data differs"):
         diagnose(dataclasses.replace(ONE, setup=toy(*toy_data(seed=1))), run.folder)
-    with pytest.raises(InputError, match="`diagnose_sequences=` must be 1 or more"):
+    with pytest.raises(InputError, match="1 or more sequences"):
         sweep(run.folder, diagnose=True, diagnose_sequences=0)
 
 

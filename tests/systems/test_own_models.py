@@ -120,7 +120,7 @@ def test_weights_that_no_longer_fit_the_code_are_refused(run, monkeypatch):
 
     monkeypatch.setitem(SYSTEMS, "bands", SYSTEMS["bands"])
     register("bands", OnWaveforms(Renamed()))
-    with pytest.raises(InputError, match="do not fit the model bands"):
+    with pytest.raises(InputError, match="Renamed does not fit its variables"):
         run.detector().scores(voice(900).T[None])
 
 
