@@ -1,6 +1,6 @@
 """Times cljax beside PyTorch on M-ALRAD. Needs Linux and the `torch` extra.
 
-python benchmarks/remasc.py --plot docs/lanes.png
+python benchmarks/remasc.py --plot lanes.png
 python benchmarks/remasc.py --only steps,scoring --json
 """
 
