@@ -122,7 +122,8 @@ class Sections:
 
     def _against_plain(self, plain: str, prompted: bool, ours: Ours) -> list[Row]:
         kinds = {n: kind for n, kind in STRATEGIES.items() if self.system.parts >= {*kind.needs}}
-        names = [n for n, kind in kinds.items() if bool(kind().inputs) == prompted and n != "naive"]
+        stepping = {n: kind for n, kind in kinds.items() if not kind.closed_form and n != "naive"}
+        names = [n for n, kind in stepping.items() if bool(kind().inputs) == prompted]
         timings = race({name: ours.training(name) for name in names}, self.rounds)
         timings = {n: t._replace(seconds=t.seconds * ours.batch_size) for n, t in timings.items()}
         others = [name for name in names if name != plain]
