@@ -35,7 +35,7 @@ def project_away(bases: Tree) -> optax.GradientTransformation:
         basis = basis_at[path]
         if update.size == basis.shape[1]:
             # Left to itself, a GPU's compiler makes a transposed copy of every basis.
-            basis = with_layout_constraint(basis, Layout((0, 1)))
+            basis = with_layout_constraint(jnp.asarray(basis), Layout((0, 1)))
             # As exact products, these would take ten times longer on a CPU.
             inside = jnp.sum(basis * jnp.reshape(update, (1, -1)), 1, keepdims=True)
             return update - jnp.sum(basis * inside, 0).reshape(update.shape)
