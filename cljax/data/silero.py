@@ -46,8 +46,10 @@ def speech_probabilities(
     """How likely each of consecutive frames is to be speech, and the memory after them."""
     weights = load_weights()
     hops = jnp.pad(frames, ((0, 0), (_HOP // 2, _HOP // 2)), "reflect").reshape(-1, 5, _HOP)
-    window = weights["stft.forward_basis_buffer"][None, None, :, 0, 0]
-    features = jnp.abs(jnp.fft.rfft(jnp.concatenate([hops[:, :-1], hops[:, 1:]], 2) * window))
+    # A product, since FFTs from several threads at once can deadlock JAX 0.11 on a CPU.
+    basis = weights["stft.forward_basis_buffer"][:, 0]
+    real, imaginary = jnp.split(jnp.concatenate([hops[:, :-1], hops[:, 1:]], 2) @ basis, 2, 2)
+    features = jnp.sqrt(real**2 + imaginary**2)
     for layer, stride in enumerate(_STRIDES):
         kernel, bias = (weights[f"encoder.{layer}.reparam_conv.{x}"] for x in ("weight", "bias"))
         padded, steps = jnp.pad(features, ((0, 0), (1, 1), (0, 0))), features.shape[1]
