@@ -40,7 +40,7 @@ TRIED_ON_FAKES = "rfprompt,rfprompt(learning_rate=5e-4),analytic"
 
 
 def on_replays(data: Path, development: bool) -> Options:
-    options: Options = {"preset": "remasc", "data": data}
+    options: Options = {"command": "remasc", "data": data}
     if not read_remasc(data).simulated:
         methods = REPLAY_METHODS.format(ewc="ewc", gpm="gpm")
         return options | {"method": methods, "orderings": "all", "seeds": 5}
@@ -52,7 +52,7 @@ def on_replays(data: Path, development: bool) -> Options:
 
 
 def on_fakes(data: Path, development: bool) -> Options:
-    options: Options = {"preset": "rami", "data": data, "method": "rfprompt,analytic", "seeds": 3}
+    options: Options = {"command": "rami", "data": data, "method": "rfprompt,analytic", "seeds": 3}
     if not rami.read_protocol(rami.find_protocol(data, 5)).simulated:
         return options
     return options | SMALL_FAKES | ({"method": TRIED_ON_FAKES, "seeds": 1} if development else {})
