@@ -175,6 +175,8 @@ class Strategy:
     """Whether its first task is plain fine-tuning, which is then trained once for all methods."""
     later_settings: ClassVar[tuple[str, ...]] = ()
     """Settings without effect on the first task, which is then trained once for all values."""
+    keeps_audio: ClassVar[bool] = False
+    """Whether it keeps utterances of earlier tasks, or their features. Results then say so."""
     bulky_notes: ClassVar[bool] = False
     """Whether a sweep should delete its notes once no training waits for them."""
     direction_notes: ClassVar[tuple[str, ...]] = ()
@@ -210,6 +212,10 @@ class Strategy:
     def recall(self, notes: Sequence[Entries], shared: Sequence[str]) -> Entries:
         """Makes `state.notes` from each earlier task's note, oldest first."""
         return {}
+
+    def rehearse(self, state: State, batch: Batch, step: Step) -> Batch:
+        """The batch that a step trains on, and that the later hooks see."""
+        return batch
 
     def forward(
         self, model: Forward, state: State, inputs: Tree, step: Step | None, **parts: Any

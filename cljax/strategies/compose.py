@@ -30,6 +30,10 @@ class Combined(Strategy):
         return tuple(name for member in self.members for name in member.recorded)
 
     @property
+    def keeps_audio(self) -> bool:  # type: ignore[override]
+        return any(member.keeps_audio for member in self.members)
+
+    @property
     def bulky_notes(self) -> bool:  # type: ignore[override]
         return any(member.bulky_notes for member in self.members)
 
@@ -63,6 +67,9 @@ class Combined(Strategy):
 
     def recall(self, notes: Sequence[Entries], shared: Sequence[str]) -> Entries:
         return self._merged(lambda member: member.recall(notes, shared))
+
+    def rehearse(self, state: State, batch: Batch, step: Step) -> Batch:
+        return reduce(lambda batch, one: one.rehearse(state, batch, step), self.members, batch)
 
     def forward(
         self, model: Forward, state: State, inputs: Tree, step: Step | None, **parts: Any

@@ -14,6 +14,7 @@ from cljax.strategies.owm import OWM
 from cljax.strategies.rainbow import Rainbow
 from cljax.strategies.rawm import RAWM
 from cljax.strategies.rego import RegO
+from cljax.strategies.replay import DERPlusPlus, Replay
 from cljax.strategies.rfprompt import RFPrompt
 from cljax.strategies.routed import Routed
 from cljax.strategies.rwm import RWM
@@ -41,6 +42,8 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "routed": Routed,
     "adapt": Adapt,
     "analytic": Analytic,
+    "replay": Replay,
+    "derpp": DERPlusPlus,
 }
 _REFERENCES = "single", "joint"
 

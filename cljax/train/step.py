@@ -134,6 +134,7 @@ def train_step(
     strategy, before = lane.strategy, progress.moving
     model = partial(strategy.forward, network)
     batch = batch._replace(weights=lane.class_weights[batch.labels])
+    batch = strategy.rehearse(lane.state(before), batch, step)
 
     def loss(params: dict[str, Array]) -> tuple[Array, Any]:
         state = lane.state(before._replace(params=params))
