@@ -14,6 +14,7 @@ from cljax.models.backbones import BackboneConfig, PrefixSegment, Weights, embed
 from cljax.models.backbones.encoder import Encoded
 from cljax.models.backbones.frozen import normalise
 from cljax.models.compute import Compute
+from cljax.models.low_rank import LOW_RANK, LowRankUpdates
 from cljax.models.output import Output
 from cljax.models.prompts import unit
 
@@ -70,18 +71,20 @@ def layer_statistics(
 class SpeechDetector(nn.Module):
     """Runs what is left of the backbone after its inputs, then the head.
 
-    Its variables are the head's. The backbone's weights come with each call, and any prompts
-    from the method.
+    Its variables are the head's, and any low-rank updates. The backbone's weights come with each
+    call, and any prompts from the method.
 
     Attributes:
         compute: The head's arithmetic. The backbone's precision is that of its weights.
         recompute_backbone: Keep only each layer's input for the backward pass.
+        lora: The rank of the backbone's trainable updates; 0 is none.
     """
 
     config: BackboneConfig
     sizes: AasistSizes = aasist.PUBLISHED_SIZES
     compute: Compute = Compute()
     recompute_backbone: bool = False
+    lora: int = 0
 
     is_unused = staticmethod(aasist.is_unused)
 
@@ -112,7 +115,8 @@ class SpeechDetector(nn.Module):
         """Classifies a batch.
 
         Args:
-            inputs: `encoded` without prompts, `features` with `leading`, else `embedded`.
+            inputs: `encoded` without prompts or updates, `features` with `leading`, else
+                `embedded`.
             train: Whether the head is in training mode. The backbone never is.
             backbone: Its weights.
             tokens: Join the audio in each layer, and are dropped after it.
@@ -123,12 +127,12 @@ class SpeechDetector(nn.Module):
             recompute: `recompute_backbone` for this call.
 
         Returns:
-            With prompts, also the intermediates `layer_means` and `prefix_aux`.
+            Where the layers run, also the intermediates `layer_means` and `prefix_aux`.
         """
         config, head = self.config, self.head()
         nn.share_scope(self, head)
         inputs = jax.tree.map(lambda x: x.astype(jnp.float32), inputs)
-        if tokens is None and prefix is None and leading is None:
+        if tokens is None and prefix is None and leading is None and not self.lora:
             return head(inputs["encoded"], train=train)
         if leading is None:
             hidden = inputs["embedded"]
@@ -142,6 +146,7 @@ class SpeechDetector(nn.Module):
             hidden,
             tokens=tokens,
             prefix=prefix,
+            updates=LowRankUpdates(config, self.lora, name=LOW_RANK)() if self.lora else None,
             final_norm=final_norm,
             remat=recompute or self.recompute_backbone,
         )

@@ -150,6 +150,8 @@ class BackboneOptions:
     """A Hugging Face name or a folder. By default wav2vec2-base, or the paper's XLS-R 300M."""
     layers: int | None = None
     """Keep only this many of the backbone's first layers. By default 2, or all for the paper's."""
+    lora: int | None = None
+    """Also train low-rank updates of the backbone's attention, of this rank. By default none."""
     cache_precision: Literal["float16", "float32"] = "float16"
     """How the backbone's frames are stored."""
     cache_gb: float | None = None

@@ -6,11 +6,17 @@ from pathlib import Path
 
 from rich.table import Column, Table
 
-from cljax.data.corpus import CLASS_NAMES, SPLITS, Corpus
+from cljax.data.corpus import SPLITS, Corpus
 from cljax.data.listings import Reading
 from cljax.data.manifest import MAX_TASKS, OWN_COLUMNS, inspect_manifest
 from cljax.data.speechless import without_speechless
-from cljax.data.survey import MAX_CHANNELS, refuse_shortcuts, shortcut_remarks, survey_audio
+from cljax.data.survey import (
+    MAX_CHANNELS,
+    channel_remarks,
+    refuse_shortcuts,
+    shortcut_remarks,
+    survey_audio,
+)
 from cljax.data.task_names import orderings_in_keys
 from cljax.errors import InputError, raise_problems
 from cljax.presets.common import Placed, adjusted, experiment_of, method_names
@@ -29,6 +35,7 @@ from cljax.train.plan import START
 _NEEDS_OF_OPTIONS: dict[str, tuple[str, ...]] = {
     "backbone": (BACKBONE,),
     "layers": (BACKBONE,),
+    "lora": (BACKBONE,),
     "microphones": (ARRAY,),
 }
 
@@ -48,7 +55,11 @@ def place(options: OwnOptions, screen: Screen) -> Placed:
     headers, faults = survey_audio(corpus.table)
     raise_problems(f"{corpus.source} cannot be used:", problems + faults)
 
-    fewest, most = int(headers["channels"].min()), int(headers["channels"].max())
+    # Unseen tasks have no say in the model.
+    titles = corpus.task_titles
+    is_unseen = headers["task_title"].isin([titles[task] for task in corpus.unseen_tasks])
+    of_learned = headers[~is_unseen]
+    fewest, most = int(of_learned["channels"].min()), int(of_learned["channels"].max())
     folder = options.out or Path("runs", corpus.source.resolve().stem)
     system = min(candidates, key=lambda system: (ARRAY in system.parts) != (fewest > 1))
     system, stored = adjusted(system, options, folder), stored_spec(folder)
@@ -61,20 +72,20 @@ def place(options: OwnOptions, screen: Screen) -> Placed:
         # A model may decide at its last frame, and learn little through a silent tail.
         microphones = options.microphones or most
         heard = dataclasses.replace(heard, microphones=microphones, fit_channels=True, pad="repeat")
-    refuse_shortcuts(headers, heard, corpus.source)
+    refuse_shortcuts(of_learned, heard, corpus.source)
     remarks = corpus.remarks + shortcut_remarks(headers) + heard.remarks
+    remarks += channel_remarks(headers["channels"][is_unseen], heard.microphones)
     about = {"fewest_channels": fewest} if ARRAY in system.parts else {}
     corpus = dataclasses.replace(corpus, remarks=remarks, about=about)
     if (heard.speech or published) and not getattr(options, "dry_run", False):
         with screen.progress() as show:
             corpus = without_speechless(corpus, heard, partial(show, "Finding speech"))
 
-    titles = corpus.task_titles
     about = {"checkpoint": options.start_from.name} if options.start_from else {}  # type: ignore[dict-item]
     spec = RunSpec(own_data=True, task_titles=titles, about=about)
     system = dataclasses.replace(system, preprocessing=heard)
     setup = Setup(corpus, system, spec, start=published and published.state)
-    named = titles | ({START: START} if published else {})
+    named = {task: titles[task] for task in corpus.tasks} | ({START: START} if published else {})
     options = dataclasses.replace(
         options, orderings=orderings_in_keys(joined(options.orderings), named)
     )
@@ -111,11 +122,12 @@ def _candidates(options: OwnOptions, published: System | None) -> list[System]:
 
 def _introduce(corpus: Corpus, system: System, options: OwnOptions, screen: Screen) -> None:
     """Shows how the manifest was read and which model it gets, before the long work."""
-    counts, titles = corpus.table.value_counts(["task", "split", "label"]), corpus.task_titles
+    counts, titles = corpus.split_counts, corpus.task_titles
     table = Table(Column("Genuine + spoofed", overflow="fold"), *SPLITS, box=None)
-    for task in corpus.tasks:
-        sizes = (" + ".join(f"{counts[task, s, label]:,}" for label in CLASS_NAMES) for s in SPLITS)
-        table.add_row(task if task == titles[task] else f"{titles[task]} (key {task})", *sizes)
+    for task in (*corpus.tasks, *corpus.unseen_tasks):
+        sizes = (" + ".join(f"{size:,}" for size in counts[task].get(s, ())) for s in SPLITS)
+        name = task if task == titles[task] else f"{titles[task]} (key {task})"
+        table.add_row(name + " (unseen)" * (task in corpus.unseen_tasks), *sizes)
     screen.table(table)
     heard, start = system.preprocessing, options.start_from
     part = f"{heard.samples / heard.sample_rate_hz:g} s{' of speech' * heard.speech}"
@@ -126,7 +138,8 @@ def _introduce(corpus: Corpus, system: System, options: OwnOptions, screen: Scre
     )
     screen.say(f"Model: {system}, {size}. It hears each file's first {part}.")
     if len(corpus.tasks) == 1:
-        values = corpus.table.drop(columns=OWN_COLUMNS).nunique()
+        learned = corpus.table[corpus.table["task"].isin(corpus.tasks)]
+        values = learned.drop(columns=OWN_COLUMNS).nunique()
         if columns := ", ".join(values.index[values.between(2, MAX_TASKS)]):
             screen.say(f"This is one task. `task_column=` makes several from one of: {columns}.")
     for remark in corpus.remarks:

@@ -10,6 +10,7 @@ import optax
 from jax.errors import UnexpectedTracerError
 
 from cljax.errors import InputError
+from cljax.models.low_rank import LOW_RANK
 from cljax.optim import extend_basis, missing_directions, principal_directions, project_away
 from cljax.optim.paths import Tree, by_path
 from cljax.strategies.base import Batch, Entries, Probe, State, Strategy, Task, settings
@@ -108,7 +109,8 @@ class GPM(Strategy):
             basis = bases.get(path, np.zeros((0, len(moment))))
             yield path, missing_directions(basis, moment, self.share)
         # A vector is a kernel whose one input is constant, so one direction fixes all of it.
+        # Low-rank updates are fixed likewise, since their inputs exist only inside a scan.
         params = by_path(state.params)
         for path in task.shared(state):
-            if params[path].ndim == 1 and path not in bases:
+            if (params[path].ndim == 1 or path.startswith(f"{LOW_RANK}/")) and path not in bases:
                 yield path, np.ones((1, 1))

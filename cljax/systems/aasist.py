@@ -19,7 +19,7 @@ class AasistSystem(OnFrames):
     def module(self) -> nn.Module:
         # On a CPU, bfloat16 speeds up the backbone's large products but not the head.
         head = Compute("float32" if on_cpu() else self.compute.precision)
-        return SpeechDetector(self.config, self.model, head, self.compute.recompute)
+        return SpeechDetector(self.config, self.model, head, self.compute.recompute, self.lora)
 
 
 _SCHEDULE = dataclasses.replace(BRIEF, clip_norm=0.0, balance_classes=False)

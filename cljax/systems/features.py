@@ -54,11 +54,16 @@ class Caching:
 
 @dataclasses.dataclass(frozen=True)
 class BlankFeatures:
-    """A `Source` of zeros with the real shapes, for estimates."""
+    """A `Source` of zeros with the real shapes, for estimates.
+
+    Attributes:
+        usual: The inputs of a strategy that names none.
+    """
 
     config: BackboneConfig
     preprocessing: Preprocessing
     caching: Caching
+    usual: tuple[str, ...] = HEAD_ONLY
 
     def row(self, names: tuple[str, ...]) -> dict[str, jax.ShapeDtypeStruct]:
         width, frames = self.config.width, self.config.frames(self.preprocessing.samples)
@@ -66,7 +71,7 @@ class BlankFeatures:
         sizes = {"query": width, "summary": width, "pooled": pooled}
         vectors = {name: jax.ShapeDtypeStruct((size,), np.float32) for name, size in sizes.items()}
         sequence = jax.ShapeDtypeStruct((frames, width), self.caching.precision)
-        return {name: vectors.get(name, sequence) for name in names or HEAD_ONLY}
+        return {name: vectors.get(name, sequence) for name in names or self.usual}
 
     def read(self, rows: Rows, names: tuple[str, ...]) -> dict[str, np.ndarray]:
         return {n: np.zeros((len(rows), *x.shape), x.dtype) for n, x in self.row(names).items()}
@@ -74,10 +79,9 @@ class BlankFeatures:
     def hold(self, tasks: Sequence[str], names: tuple[str, ...]) -> None:
         pass
 
-
-def bundles(names: Sequence[str]) -> list[tuple[str, ...]]:
-    """The groups in which a strategy's inputs are computed and stored."""
-    return sorted({_TOGETHER.get(name, (name,)) for name in names or HEAD_ONLY})
+    def bundles(self, names: Sequence[str]) -> list[tuple[str, ...]]:
+        """The groups in which a strategy's inputs are computed and stored."""
+        return sorted({_TOGETHER.get(name, (name,)) for name in names or self.usual})
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -147,7 +151,7 @@ class FeatureCache:
 
     def hold(self, tasks: Sequence[str], names: tuple[str, ...]) -> None:
         """Stores the tasks' training and dev sets, and the test sets if the corpus fits whole."""
-        self._seen_bundles.update(bundles(names))
+        self._seen_bundles.update(self._blank.bundles(names))
         with writing_to_cache("features"):
             missing, bound = self._reserve(tasks, names)
         done, total = 0, sum(len(part.rows) for part, _ in missing)
@@ -180,7 +184,7 @@ class FeatureCache:
             room, bound = min(room, limit_gb * 1e9), max(bound, limit_gb * 1e9)
         all_fits = sum(self._bytes(*entry) for entry in entries) <= room
         needed = [p for p in self._parts if (all_fits if p.split == "test" else p.task in tasks)]
-        wanted = [(part, bundle) for part in needed for bundle in bundles(names)]
+        wanted = [(part, bundle) for part in needed for bundle in self._blank.bundles(names)]
         if (size := sum(self._bytes(*entry) for entry in wanted)) > room:
             raise InputError(
                 f"The features of task {'+'.join(tasks)} take {size / 1e9:.3g} GB, and there is "
@@ -242,7 +246,7 @@ class FeatureCache:
         inputs = self._blank.read(rows, names)
         for index in np.unique(self._part_of[rows]):
             places = np.flatnonzero(self._part_of[rows] == index)
-            for bundle in bundles(names):
+            for bundle in self._blank.bundles(names):
                 found = self._read_part(self._parts[index], bundle, rows[places])
                 for name in inputs.keys() & found.keys():
                     inputs[name][places] = found.pop(name)

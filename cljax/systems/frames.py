@@ -14,9 +14,10 @@ import numpy as np
 
 from cljax.data.cache import Progress, digest_audio
 from cljax.data.corpus import Corpus
+from cljax.errors import InputError
 from cljax.models.backbones import Backbone, BackboneConfig, cast_weights
 from cljax.models.own import FrameClassifier
-from cljax.models.speech import frozen_inputs
+from cljax.models.speech import HEAD_ONLY, frozen_inputs
 from cljax.optim.paths import Tree
 from cljax.strategies.base import BACKBONE, Entries, Strategy
 from cljax.strategies.rainbow import Rainbow
@@ -25,7 +26,6 @@ from cljax.systems.features import (
     BlankFeatures,
     Caching,
     FeatureCache,
-    bundles,
     frozen_batch_size,
     frozen_program,
 )
@@ -33,6 +33,7 @@ from cljax.train.devices import tree_bytes
 from cljax.train.problem import Network, Source
 from cljax.weights.backbones import load_backbone, load_config
 
+MAX_RANK = 256
 METHODS: MethodDefaults = {
     # The RF-Prompt paper's strength goes with squared means of 32 gradients.
     "ewc": {"strength": 100 / 32, "decay": 1.0},
@@ -48,18 +49,21 @@ class OnFrames(System):
         backbone: A name on the Hugging Face hub, or a folder.
         layers: How many of its first layers to keep; None is all.
         stored_config: The backbone's configuration as a run had it.
+        lora: The rank of the backbone's trainable updates; 0 is none.
     """
 
     backbone: str = "facebook/wav2vec2-base-960h"
     layers: int | None = 2
     caching: Caching = dataclasses.field(default_factory=Caching)
     stored_config: BackboneConfig | None = None
+    lora: int = 0
 
     offers = (BACKBONE,)
 
     def module(self) -> nn.Module:
-        recompute = self.compute.recompute
-        return FrameClassifier(self.config, recompute_backbone=recompute, body=self.model)
+        return FrameClassifier(
+            self.config, recompute_backbone=self.compute.recompute, lora=self.lora, body=self.model
+        )
 
     @cached_property
     def config(self) -> BackboneConfig:
@@ -83,24 +87,27 @@ class OnFrames(System):
         return {**METHODS, "rainbow": {"base_epochs": base_epochs}}
 
     def __str__(self) -> str:
-        return f"{self.name} on {self.config.layers} layers of {self.backbone}"
+        updates = f" with updates of rank {self.lora}" * bool(self.lora)
+        return f"{self.name} on {self.config.layers} layers of {self.backbone}{updates}"
 
     def adjusted(self, **options: Any) -> Self:
         def given(**names: str) -> dict[str, Any]:
             return {k: options[v] for k, v in names.items() if options.get(v) is not None}
 
+        if not 0 <= (options.get("lora") or 0) <= MAX_RANK:
+            raise InputError(f"`lora=` must be a rank from 1 to {MAX_RANK}, or 0 for no updates.")
         caching = given(precision="cache_precision", limit_gb="cache_gb")
         return dataclasses.replace(
             self,
             backbone=str(options.get("backbone") or self.backbone),
             caching=dataclasses.replace(self.caching, **caching),
-            **given(layers="layers"),
+            **given(layers="layers", lora="lora"),
         )
 
     def settings(self) -> Settings:
         backbone = dataclasses.asdict(self.config.for_clips(self.preprocessing.samples))
         own = {"backbone": backbone, "cache_precision": self.caching.precision}
-        return {**super().settings(), **own}
+        return {**super().settings(), **own, **({"lora": self.lora} if self.lora else {})}
 
     def about(self) -> Settings:
         return {"backbone": self.backbone}
@@ -116,6 +123,7 @@ class OnFrames(System):
             layers=config.layers,
             caching=Caching(settings["cache_precision"]),
             stored_config=config,
+            lora=settings.get("lora", 0),
         )
 
     def prepare(self, corpus: Corpus, on_progress: Progress | None = None) -> tuple[Source, str]:
@@ -125,16 +133,18 @@ class OnFrames(System):
         return source, audio.fingerprint
 
     def blank(self, rows: int = 1) -> BlankFeatures:
-        return BlankFeatures(self.config, self.preprocessing, self.caching)
+        usual = ("embedded",) if self.lora else HEAD_ONLY
+        return BlankFeatures(self.config, self.preprocessing, self.caching, usual)
 
     def cache_bytes(self, corpus: Corpus, strategies: Sequence[Strategy]) -> int:
-        kept = {bundle for strategy in strategies for bundle in bundles(strategy.inputs)}
-        return len(corpus.table) * sum(tree_bytes(self.blank().row(bundle)) for bundle in kept)
+        blank = self.blank()
+        kept = {bundle for strategy in strategies for bundle in blank.bundles(strategy.inputs)}
+        return len(corpus.table) * sum(tree_bytes(blank.row(bundle)) for bundle in kept)
 
     def inputs(self, clips: np.ndarray, names: tuple[str, ...], constants: Entries) -> Tree:
         size, inputs = frozen_batch_size(), self.blank().read(np.arange(len(clips)), names)
         padded = np.pad(clips[:, 0], ((0, -len(clips) % size), (0, 0)))
-        for bundle in bundles(names):
+        for bundle in self.blank().bundles(names):
             program = frozen_program(self.config, bundle)
             for start in range(0, len(clips), size):
                 found = jax.device_get(program(constants["backbone"], padded[start : start + size]))

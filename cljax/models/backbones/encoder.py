@@ -62,6 +62,7 @@ def encode(
     *,
     tokens: Float[Array, "layer batch token width"] | None = None,
     prefix: Sequence[PrefixSegment] | None = None,
+    updates: Weights | None = None,
     final_norm: bool = True,
     dtype: DTypeLike | None = None,
     remat: bool = False,
@@ -72,6 +73,9 @@ def encode(
         tokens: Prompt tokens, put before the audio in each layer and dropped after it. Their
             batch axis may have size 1.
         prefix: Segments in ascending order that do not overlap.
+        updates: For some of attention's projections, by name, `down` `[layer, width, rank]` and
+            `up` `[layer, rank, width]`. Their product acts as if added to the kernel, which is
+            never copied, so lanes share it.
         final_norm: Apply the norm that follows a pre-norm model's layers. Others have none.
         dtype: The type of the operands of the large matrix products; by default the one given to
             `cast_weights`. An accelerator stores their results in it too. Sums, norms, the
@@ -80,6 +84,10 @@ def encode(
     """
     weights = lax.stop_gradient(weights)
     dtype = jnp.dtype(dtype or weights["layers"]["attention"]["query"]["kernel"].dtype)
+    attention = dict(weights["layers"]["attention"])
+    for name, update in (updates or {}).items():
+        attention[name] = attention[name] | {"update": update}
+    stacks = weights["layers"] | {"attention": attention}
     batch, frames, width = hidden.shape
     if tokens is not None and (tokens.ndim != 4 or len(tokens) != config.layers):
         raise ValueError(
@@ -94,7 +102,7 @@ def encode(
 
     def step(segment: PrefixSegment | None, x: Array, inputs: Any) -> tuple[Array, Any]:
         index, layer_tokens, params = inputs
-        layer = Layer(weights["layers"], index, dtype, config.norm_epsilon)
+        layer = Layer(stacks, index, dtype, config.norm_epsilon)
         attend = partial(
             self_attention,
             config,

@@ -79,6 +79,9 @@ class Layer:
     def linear(self, x: Float[Array, "... input"]) -> Float[Array, "... output"]:
         y = _project(self.dtype, self.stored(x), self.stacks["kernel"], self.index)
         y = y.astype(jnp.promote_types(x.dtype, jnp.float32))
+        if "update" in self.stacks:
+            update = self["update"].read()
+            y += (x @ update["down"]) @ update["up"]
         return y + self["bias"].read() if "bias" in self.stacks else y
 
     def activate(self, name: str, x: Array) -> Array:
