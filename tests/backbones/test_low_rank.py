@@ -48,7 +48,7 @@ def test_an_untrained_model_is_the_frozen_one():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("cheap_head")
-def test_updates_train_as_lanes_and_come_back_in_the_detector(tmp_path, capsys):
+def test_updates_train_as_lanes_under_general_methods(tmp_path, capsys):
     command = ["rami", *tiny_options(), "--out", str(tmp_path), "--lanes", "2"]
     main([*command, "--lora", "2", "--method", "ewc,gpm(bases=inputs)"])
     run = cljax.load_run(tmp_path)
