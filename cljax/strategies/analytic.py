@@ -88,7 +88,8 @@ class Analytic(Strategy):
         if task.index == 0:
             state = state._replace(memory={"expansion": self._expansion(task)})
         expansion = {"expansion": state.memory["expansion"]}
-        moments = class_moments(task, _labelled_units, state._replace(memory=expansion))._asdict()
+        measured = state._replace(memory=expansion)
+        moments = class_moments(task.augmented, _labelled_units, measured)._asdict()
         # As many as a balanced set would need to give means as exact.
         moments["utterances"] = 4 / np.sum(1 / np.bincount(task.labels))
         earlier = state.memory.get("sums", dict.fromkeys(moments, 0.0))

@@ -112,6 +112,10 @@ class Task(Protocol):
         """The same view of the task's dev set; of its training set if the corpus has none."""
 
     @property
+    def augmented(self) -> "Task":
+        """The same with every augmented view as an utterance. The task itself has none."""
+
+    @property
     def labels(self) -> Int[np.ndarray, " utterance"]:
         """In the corpus's order."""
 

@@ -102,7 +102,7 @@ class Replay(Strategy):
         """A random sample whose classes alternate, so that any first part of it is balanced."""
         share = max(self._share(task.index, task.index + 1), 1)
         pieces: list[Entries] = []
-        for piece in task.each(type(self).kept, state):
+        for piece in task.augmented.each(type(self).kept, state):
             found = _joined([*pieces, piece])
             order = np.lexsort((found["labels"], _ranks_in_class(found["labels"])))
             pieces = [_rows(found, order[:share])]

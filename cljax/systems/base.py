@@ -11,12 +11,15 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from cljax.data.audio import Preprocessing
-from cljax.data.cache import Progress, cache_audio, cache_bytes
+from cljax.data.augmentation import Augmentation
+from cljax.data.cache import Progress, cache_audio
 from cljax.data.corpus import Corpus
 from cljax.models.compute import Compute
 from cljax.models.own import Classifier
 from cljax.optim.paths import Tree
 from cljax.strategies.base import Entries, State, Strategy
+from cljax.systems.views import with_views
+from cljax.train.devices import tree_bytes
 from cljax.train.problem import ArraySource, Network, Source
 from cljax.train.schedule import Schedule
 
@@ -56,6 +59,7 @@ class System:
         model: A dataclass of the architecture's sizes, which a run stores.
         schedule: The one that goes with those sizes.
         name: As it is registered.
+        augmentation: Of the training set.
     """
 
     model: Any
@@ -63,6 +67,7 @@ class System:
     schedule: Schedule = BRIEF
     compute: Compute = dataclasses.field(default_factory=Compute)
     name: str = ""
+    augmentation: Augmentation | None = dataclasses.field(default=None, kw_only=True)
 
     offers: ClassVar[tuple[str, ...]] = ()
     """The parts of the model that a strategy may need."""
@@ -100,7 +105,7 @@ class System:
             "preprocessing": self.preprocessing.describe(),
             "model": sizes,
             "precision": self.compute.precision,
-        }
+        } | ({"augmentation": dataclasses.asdict(self.augmentation)} if self.augmentation else {})
 
     def about(self) -> Settings:
         """What a run only records of it, such as where its files were."""
@@ -118,6 +123,7 @@ class System:
             preprocessing=Preprocessing(**settings["preprocessing"]),
             schedule=Schedule(**settings["training"]),
             compute=Compute(settings["precision"]),
+            augmentation=stored_augmentation(settings),
         )
 
     def published(self, path: Path, tensors: Mapping[str, np.ndarray]) -> Published | None:
@@ -127,7 +133,10 @@ class System:
     def prepare(self, corpus: Corpus, on_progress: Progress | None = None) -> tuple[Source, str]:
         """Checks and decodes the audio. Returns the model's inputs and the data's fingerprint."""
         audio = cache_audio(corpus, self.preprocessing, on_progress)
-        return ArraySource(audio.waveforms, audio.read), audio.fingerprint
+        source = ArraySource(audio.waveforms, audio.read)
+        if self.augmentation:
+            source = with_views(audio, corpus, self.preprocessing, self.augmentation, on_progress)
+        return source, audio.fingerprint
 
     def blank(self, rows: int = 1) -> Source:
         """Zeros in the shape of its inputs."""
@@ -135,7 +144,12 @@ class System:
 
     def cache_bytes(self, corpus: Corpus, strategies: Sequence[Strategy]) -> int:
         """The disk space that `prepare`'s inputs take."""
-        return cache_bytes(corpus, self.preprocessing)
+        return self.cached_rows(corpus) * tree_bytes(self.blank().row(()))
+
+    def cached_rows(self, corpus: Corpus) -> int:
+        """The corpus's rows, and the further views of those that it trains on."""
+        further = self.augmentation.views - 1 if self.augmentation else 0
+        return len(corpus.table) + further * int((corpus.table["split"] == "train").sum())
 
     def inputs(
         self,
@@ -169,6 +183,12 @@ class OnWaveforms(System):
 
     def module(self) -> nn.Module:
         return Classifier(self.model)
+
+
+def stored_augmentation(settings: Settings) -> Augmentation | None:
+    """The one that a run's settings describe."""
+    stored = settings.get("augmentation")
+    return Augmentation(**as_arguments(stored)) if stored else None
 
 
 def as_arguments(stored: Settings) -> dict[str, Any]:

@@ -14,10 +14,12 @@ import pandas as pd
 
 from cljax.data import cache_space
 from cljax.data.audio import Preprocessing, read_input
+from cljax.data.augmentation import Augmentation
 from cljax.data.cache import (
     Progress,
     build_once,
     cache_entry,
+    digest,
     map_in_threads,
     read_rows,
     samples_digest,
@@ -86,7 +88,7 @@ class BlankFeatures:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Part:
-    """The utterances of one task, split and class: the unit that is stored or dropped."""
+    """The utterances of one task, split, class and view: the unit that is stored or dropped."""
 
     task: str
     split: str
@@ -116,6 +118,7 @@ class FeatureCache:
         table: The corpus's.
         audio_digests: One for each of its rows.
         on_progress: Follows the entries as they are made.
+        augmentation: Makes the further views of training rows.
     """
 
     def __init__(
@@ -125,18 +128,31 @@ class FeatureCache:
         audio_digests: np.ndarray,
         blank: BlankFeatures,
         on_progress: Progress | None = None,
+        augmentation: Augmentation | None = None,
     ) -> None:
         self._backbone, self._blank, self._on_progress = backbone, blank, on_progress
         self._paths, self._digests = table["path"].tolist(), audio_digests
         self._parts: list[_Part] = []
-        self._part_of, self._place_of = np.zeros((2, len(table)), int)
+        self._augmentation, self.views = augmentation, augmentation.views if augmentation else 1
+        self._part_of, self._place_of = np.zeros((2, self.views * len(table)), int)
         for (task, split, _), found in table.groupby(["task", "split", "label"]).indices.items():
             rows = np.array(sorted(found, key=lambda row: audio_digests[row].tobytes()))
-            self._part_of[rows], self._place_of[rows] = len(self._parts), np.arange(len(rows))
             content = hashlib.sha256(audio_digests[rows].tobytes()).hexdigest()
-            self._parts.append(_Part(task, split, rows, content))
+            self._add(_Part(task, split, rows, content))
+            if augmentation and split == "train":
+                for view in range(1, self.views):
+                    seen = digest([content, augmentation.key(), view])
+                    self._add(_Part(task, split, rows + view * len(table), seen))
         self._seen_bundles: set[tuple[str, ...]] = set()
         self.row = blank.row
+
+    def _add(self, part: _Part) -> None:
+        self._part_of[part.rows] = len(self._parts)
+        self._place_of[part.rows] = np.arange(len(part.rows))
+        self._parts.append(part)
+
+    def _paths_of(self, rows: Rows) -> list[str]:
+        return [self._paths[row] for row in rows % len(self._paths)]
 
     def _key(self, part: _Part, bundle: tuple[str, ...]) -> list[object]:
         settings = self._blank.preprocessing.describe(), self._blank.caching.precision
@@ -165,7 +181,7 @@ class FeatureCache:
         for part, bundle in missing:
             write = partial(self._write, part, bundle, advance)
             key, size = self._key(part, bundle), self._bytes(part, bundle)
-            sources = [self._paths[row] for row in part.rows]
+            sources = self._paths_of(part.rows)
             build_once("features", key, write, size, sources=sources, limit_bytes=bound)
 
     def _reserve(
@@ -200,12 +216,15 @@ class FeatureCache:
         return missing, bound
 
     def _clip(self, row: int) -> np.ndarray:
-        recording, clip = read_input(Path(self._paths[row]), self._blank.preprocessing)
+        (view, row), heard = divmod(row, len(self._paths)), self._blank.preprocessing
+        recording, clip = read_input(Path(self._paths[row]), heard)
         if samples_digest(recording) != self._digests[row].tobytes():
             raise InputError(
                 f"{recording.name} has changed since the run began. Restore it, or start a new run."
             )
-        return clip
+        return (
+            self._augmentation.view(recording, heard, view) if self._augmentation and view else clip
+        )
 
     def _write(
         self, part: _Part, bundle: tuple[str, ...], advance: Callable[[int], None], folder: Path
@@ -226,7 +245,7 @@ class FeatureCache:
 
     def _compute(self, rows: Rows, bundle: tuple[str, ...]) -> Iterator[dict[str, np.ndarray]]:
         size = frozen_batch_size()
-        paths, shapes = [self._paths[row] for row in rows], self.row(bundle)
+        paths, shapes = self._paths_of(rows), self.row(bundle)
         clips = map_in_threads(self._clip, rows.tolist())
         for start in range(0, len(rows), size):
             count = min(size, len(rows) - start)

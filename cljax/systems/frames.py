@@ -129,7 +129,9 @@ class OnFrames(System):
     def prepare(self, corpus: Corpus, on_progress: Progress | None = None) -> tuple[Source, str]:
         backbone = self.loaded  # A faulty download should not wait for the audio.
         audio = digest_audio(corpus, self.preprocessing, on_progress)
-        source = FeatureCache(backbone, corpus.table, audio.digests, self.blank(), on_progress)
+        source = FeatureCache(
+            backbone, corpus.table, audio.digests, self.blank(), on_progress, self.augmentation
+        )
         return source, audio.fingerprint
 
     def blank(self, rows: int = 1) -> BlankFeatures:
@@ -139,7 +141,7 @@ class OnFrames(System):
     def cache_bytes(self, corpus: Corpus, strategies: Sequence[Strategy]) -> int:
         blank = self.blank()
         kept = {bundle for strategy in strategies for bundle in blank.bundles(strategy.inputs)}
-        return len(corpus.table) * sum(tree_bytes(blank.row(bundle)) for bundle in kept)
+        return self.cached_rows(corpus) * sum(tree_bytes(blank.row(bundle)) for bundle in kept)
 
     def inputs(self, clips: np.ndarray, names: tuple[str, ...], constants: Entries) -> Tree:
         size, inputs = frozen_batch_size(), self.blank().read(np.arange(len(clips)), names)

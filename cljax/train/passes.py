@@ -57,6 +57,13 @@ class LiveTask:
         return dataclasses.replace(self, feed=self.dev_feed(), team=None) if self.dev_feed else self
 
     @property
+    def augmented(self) -> "LiveTask":
+        if self.feed.split.views == 1:
+            return self
+        feed = Feed(self.feed.split.every_view(), self.feed.pool_rows)
+        return dataclasses.replace(self, feed=feed, team=None)
+
+    @property
     def labels(self) -> np.ndarray:
         return self.feed.split.labels
 

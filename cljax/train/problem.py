@@ -83,7 +83,10 @@ def _initialise(network: Network, seed: int, inputs: Tree) -> Tree:
 
 
 class Source(Protocol):
-    """The model's inputs for the rows of a corpus. `names` are a strategy's `inputs`."""
+    """The model's inputs for the rows of a corpus. `names` are a strategy's `inputs`.
+
+    One that has several `views` of each training row gives view v of row r as row r + v * rows.
+    """
 
     def row(self, names: tuple[str, ...]) -> Tree:
         """The shapes and types of one utterance's inputs."""
@@ -105,6 +108,7 @@ class ArraySource:
 
     array: Any
     take: Callable[[Rows], np.ndarray] | None = None
+    views: int = 1
 
     def row(self, names: tuple[str, ...]) -> Tree:
         return jax.ShapeDtypeStruct(self.array.shape[1:], self.array.dtype)
@@ -118,13 +122,23 @@ class ArraySource:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
-    """Some utterances. `read` takes positions in `labels`."""
+    """Some utterances. `read` takes positions in `labels`, and further ones for further views."""
 
     labels: Int[np.ndarray, " utterance"]
     read: Callable[[Rows], Tree]
+    views: int = 1
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def in_epoch(self, epoch: int) -> "Split":
+        """One view of each utterance. Views take turns, from a start that ignores the label."""
+        turns = (np.random.default_rng(0).integers(self.views, size=len(self)) + epoch) % self.views
+        return Split(self.labels, lambda at: self.read(at + turns[at] * len(self)))
+
+    def every_view(self) -> "Split":
+        """Each view as an utterance of its own."""
+        return Split(np.tile(self.labels, self.views), self.read)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -162,4 +176,6 @@ class Problem:
         """The labels and inputs of those rows."""
         rows = self.rows(split, tasks)
         labels = self.table["label"].to_numpy()[rows].astype(np.int32)
-        return Split(labels, lambda positions: self.source.read(rows[positions], names))
+        views = getattr(self.source, "views", 1) if split == "train" else 1
+        rows = (rows[None] + len(self.table) * np.arange(views)[:, None]).ravel()
+        return Split(labels, lambda positions: self.source.read(rows[positions], names), views)

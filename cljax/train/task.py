@@ -102,6 +102,8 @@ class Runner:
     ) -> tuple[Tree, list[dict[str, jax.Array]]]:
         """Returns the progress after an epoch, and each chunk's sums of the loss terms."""
         schedule, size = lanes[0].schedule, lanes[0].schedule.batch_size
+        if feed.split.views > 1:
+            feed = Feed(feed.split.in_epoch(epoch), feed.pool_rows)
         orders = np.stack([shuffled(x, epoch, len(feed.split)) for x in self.layout.padded(lanes)])
         whole = len(feed.split) // size
         parts = [(0, orders[:, : whole * size].reshape(len(orders), whole, size))]
