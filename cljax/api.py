@@ -16,6 +16,7 @@ from rich.console import Console
 
 from cljax.data.labels import GenuineLabel
 from cljax.data.listings import Reading
+from cljax.data.manifest import Manifests
 from cljax.diagnostics.folder import check_diagnosable, for_people, write_diagnostics
 from cljax.errors import InputError
 from cljax.plugins import load_plugins
@@ -65,6 +66,7 @@ def update(
     *,
     task: str | None = None,
     task_column: str | None = None,
+    test_on: Manifests = (),
     genuine_label: GenuineLabel = None,
     root: Path | str | None = None,
     backbone: Path | str | None = None,
@@ -79,6 +81,7 @@ def update(
         out: The new run folder, which the same call resumes. The old one stays as it is.
         task: Which task to learn, or its name if the manifest has no task column.
         task_column: The column that names the tasks, if it is not `task`.
+        test_on: Manifests or public corpora that are scored as unseen tasks, and never learned.
         genuine_label: Which digit means genuine, if the labels are 0 and 1.
         root: The folder at which relative paths start; by default the manifest's own.
         backbone: Where the run's backbone is, if it has moved.
@@ -88,7 +91,8 @@ def update(
     set_up_process(alone=True)
     model = load_run(model) if isinstance(model, str | Path) else model
     saved, folder = model.find() if isinstance(model, Run) else model, Path(out).expanduser()
-    corpus = read_new_task(saved, manifest, task, Reading(genuine_label, root, task_column))
+    reading = Reading(genuine_label, root, task_column)
+    corpus = read_new_task(saved, manifest, task, reading, test_on)
     for remark in corpus.remarks:
         screen.remark(remark)
     with screen.progress() as show:

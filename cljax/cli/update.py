@@ -23,6 +23,8 @@ class Options(TableOptions, ModelChoice):
     """Which task to learn, or its name if the manifest has no task column."""
     task_column: str | None = None
     """The column that names the tasks, if it is not `task`."""
+    test_on: tuple[Path, ...] = ()
+    """Manifests or public corpora that are scored as unseen tasks, and never learned."""
     recompute: bool = False
     """Save memory by recomputing activations in the backward pass."""
 
@@ -30,7 +32,7 @@ class Options(TableOptions, ModelChoice):
 def run(options: Options) -> None:
     from cljax.api import update
 
-    names = "task", "task_column", "genuine_label", "root", "backbone", "recompute"
+    names = "task", "task_column", "test_on", "genuine_label", "root", "backbone", "recompute"
     given = {name: getattr(options, name) for name in names}
     new = update(
         chosen_model(options), options.manifest, options.out, screen=SCREEN, **given
@@ -38,5 +40,7 @@ def run(options: Options) -> None:
     print(f"{options.out} holds {new}.")
     for task in (task for task in new.sequence.ordering if task in new.outcome["eers"]):
         print(f"Test EER on task {new.shown(task)}: {new.outcome['eers'][task]:.2%}")
+    for task in new.spec.unseen_tasks:
+        print(f"Test EER on the unseen task {new.shown(task)}: {new.outcome['eers'][task]:.2%}")
     if "threshold" in new.outcome:
         print(f"Threshold: {new.outcome['threshold']:.6g}")

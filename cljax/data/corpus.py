@@ -19,7 +19,7 @@ class Corpus:
         source: The folder, archive or manifest that was read, for messages.
         table: One row per utterance, indexed from 0, with `id`, `path`, `task`, `split` and
             `speaker` as text and `label` (0 is genuine). Readers may add columns.
-        tasks: Task names, in their usual order.
+        tasks: The tasks that can be learned, in their usual order.
         simulated: Whether the audio is simulated, so that outputs can say so.
         archive: The zip file that holds the paths, if they are not on disk.
         about: What a run records of it, as JSON data.
@@ -27,6 +27,7 @@ class Corpus:
         remarks: What the reader decided or noticed that its user should know.
         is_own: Whether a user listed it, so that its splits must be searched for copies.
         published_tasks: Those of a user's tasks that come from a public corpus's own lists.
+        unseen_tasks: Further tasks, which have only test rows.
     """
 
     source: Path
@@ -39,11 +40,21 @@ class Corpus:
     remarks: tuple[str, ...] = ()
     is_own: bool = False
     published_tasks: tuple[str, ...] = ()
+    unseen_tasks: tuple[str, ...] = ()
 
     @property
     def task_titles(self) -> dict[str, str]:
         """Each task's name as people read it, from the table's `task_title`."""
         return self.table.groupby("task")["task_title"].first().to_dict()
+
+    @property
+    def split_counts(self) -> dict[str, dict[str, list[int]]]:
+        """By task and split, how many utterances are genuine and how many spoofed."""
+        sizes = self.table.groupby(["task", "split", "label"]).size()
+        counts: dict[str, dict[str, list[int]]] = {}
+        for task, split, label, size in sizes.reset_index().itertuples(index=False):
+            counts.setdefault(task, {}).setdefault(split, [0, 0])[label] = int(size)
+        return counts
 
 
 def missing_classes(corpus: Corpus) -> list[tuple[str, str, int]]:
@@ -53,8 +64,8 @@ def missing_classes(corpus: Corpus) -> list[tuple[str, str, int]]:
     used_splits = set(cells["split"])
     return [
         (task, split, label)
-        for task in corpus.tasks
-        for split in SPLITS
+        for task in (*corpus.tasks, *corpus.unseen_tasks)
+        for split in (("test",) if task in corpus.unseen_tasks else SPLITS)
         for label in CLASS_NAMES
         if split in used_splits and (task, split, label) not in present
     ]

@@ -32,12 +32,14 @@ def read_manifest(
     default_task: str | None = None,
     genuine_label: GenuineLabel = None,
     root: Path | str | None = None,
+    test_on: Manifests = (),
 ) -> Corpus:
     """Reads a manifest and makes the splits that it lacks. No audio is opened.
 
     A task's key, rows and splits depend on no other task, so they are the same whether it has a
     manifest of its own or shares one. The table's `task` holds keys, and `task_title` the names
-    as written. Other columns are kept, with names in lower case.
+    as written. Other columns are kept, with names in lower case. A task with only test rows is
+    among the corpus's `unseen_tasks`.
 
     Args:
         path: A table, or ASVspoof 2019, ASVspoof 5 or In-the-Wild as distributed; or several.
@@ -46,27 +48,32 @@ def read_manifest(
             several, each such manifest is a task named after it.
         genuine_label: Which digit means genuine, if the labels are 0 and 1.
         root: The folder at which relative paths start; by default the manifest's own.
+        test_on: Further tables or corpora, whose tasks are unseen. One that has a test split gives
+            only that.
 
     Raises:
         InputError: Listing everything that is wrong with the table.
     """
     corpus, problems = inspect_manifest(
-        path, Reading(genuine_label, root, task_column), default_task
+        path, Reading(genuine_label, root, task_column), default_task, test_on
     )
     raise_problems(f"{corpus.source} cannot be used:", problems)
     return corpus
 
 
 def inspect_manifest(
-    path: Manifests, reading: Reading, default_task: str | None = None
+    path: Manifests, reading: Reading, default_task: str | None = None, test_on: Manifests = ()
 ) -> tuple[Corpus, list[str]]:
     """`read_manifest`'s corpus and problems, for a caller that looks for more before it stops."""
-    paths = [Path(path)] if isinstance(path, str | Path) else [Path(each) for each in path]
-    listings = [found for each in paths for found in read_listings(each, reading, ("label",))]
-    alone = len(listings) == 1
+    paths = _paths(path)
+    listings, tested = (
+        [found for each in given for found in read_listings(each, reading, ("label",))]
+        for given in (paths, _paths(test_on))
+    )
+    alone, distinct = len(listings) == 1, _distinct_names(listings + tested)
     parts, problems, remarks, damaged = [], [], list[str](), set[str]()
     published = set[str]()
-    for listing, name in zip(listings, _distinct_names(listings), strict=True):
+    for listing, name in zip(listings, distinct, strict=False):
         if alone:
             name = default_task or (name if listing.is_asvspoof else "1")
         elif listing.is_one_split:
@@ -82,7 +89,7 @@ def inspect_manifest(
             remarks.append(
                 f"The genuine rows of {listing.source.name} name no task, so all tasks use them."
             )
-            rows = _share_genuine(listing.source, rows)
+            rows = _share_genuine(listing.source, rows, keeps_splits=not listing.is_asvspoof)
         if listing.is_asvspoof and not _splits_fit(rows):
             remarks.append(
                 f"The partitions of {listing.name} do not fit its tasks, and are redrawn."
@@ -93,10 +100,33 @@ def inspect_manifest(
         parts.append(
             rows if alone or listing.is_asvspoof else rows.assign(id=name + "/" + rows["id"])
         )
+    listed = {title for part in parts for title in part["task_title"].unique()}
+    for listing, name in zip(tested, distinct[len(listings) :], strict=True):
+        rows, faults, tasks = _for_testing(listing, reading.task_column, name)
+        damaged |= tasks
+        problems += [f"{listing.source}, {fault}" for fault in faults]
+        problems += [
+            f"{listing.source} is only to be tested on, but its task {title!r} is also in a "
+            "manifest to train on: rename it, or list its rows there as that task's test split"
+            for title in sorted(listed.intersection(rows["task_title"]))
+        ]
+        if left_out := listing.rows["path"].nunique() - rows["path"].nunique():
+            remarks.append(f"Of {name}, {left_out:,} files outside the test split are not used.")
+        if listing.is_asvspoof:
+            published |= set(map(task_key, rows["task_title"].unique()))
+        parts.append(rows[~rows["task_title"].isin(listed)])
     table = pd.concat(parts, ignore_index=True).fillna("")
     source = paths[0] if len(paths) == 1 else Path(os.path.commonpath(map(Path.absolute, paths)))
-    names = _in_order(table["task_title"].unique(), any(each.is_asvspoof for each in listings))
+    only_tested = (table["split"] == "test").groupby(table["task_title"], sort=False).all()
+    unseen = list(only_tested.index[only_tested])
+    learned = _in_order(list(only_tested.index[~only_tested]), any(x.is_asvspoof for x in listings))
+    names = learned + unseen
     _check_size(source, len(table), len(names))
+    if unseen and not learned and not damaged:
+        problems.append(
+            "it has only test rows, so there is nothing to learn: add a task with training rows, "
+            "empty the split cells to have them drawn, or use `cljax score` on it"
+        )
     keys = {name: task_key(name) for name in names}
     if len(set(keys.values())) < len(keys):
         problems.append("One task has the name that another gets as its key. Rename it.")
@@ -107,15 +137,18 @@ def inspect_manifest(
     problems += [problem for task, problem in unsplit.items() if task not in damaged]
     table = table[OWN_COLUMNS + [name for name in table if name not in OWN_COLUMNS]]
     rest = table[~table["task_title"].isin({*unsplit, *damaged})]
-    problems += split_problems(Corpus(source, rest, tuple(rest["task"].unique())))
+    whole = [name for name in names if name not in unsplit and name not in damaged]
+    to_learn, to_test = (tuple(keys[x] for x in whole if x in kind) for kind in (learned, unseen))
+    problems += split_problems(Corpus(source, rest, to_learn, unseen_tasks=to_test))
     remarks += _case_remarks(names) + split_remarks
     corpus = Corpus(
         source,
         table,
-        tuple(keys.values()),
+        tuple(keys[name] for name in learned),
         remarks=tuple(remarks),
         is_own=True,
         published_tasks=tuple(sorted(published)),
+        unseen_tasks=tuple(keys[name] for name in unseen),
     )
     return corpus, problems
 
@@ -136,6 +169,23 @@ def listed_files(
             tables.refuse_cells(source, rows["path"], relabelled, _RELABELLED)
         parts.append(part)
     return pd.concat(parts, join="inner").drop_duplicates("path", ignore_index=True)
+
+
+def _paths(given: Manifests) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | Path) else [Path(each) for each in given]
+
+
+def _for_testing(
+    listing: Listing, task_column: str | None, name: str
+) -> tuple[pd.DataFrame, list[str], set[str]]:
+    """As `_check_cells`, with the rows of its test split, or else with all as test rows."""
+    has_column = tables.canonical(task_column or "") in listing.rows
+    rows, faults, damaged = _check_cells(listing, task_column if has_column else None, name)
+    tested = rows["split"] == "test"
+    rows = (rows[tested | (rows["split"] == "")] if tested.any() else rows).assign(split="test")
+    if _is_shared(rows).any():
+        rows = _share_genuine(listing.source, rows, keeps_splits=True)
+    return rows if listing.is_asvspoof else rows.assign(id=name + "/" + rows["id"]), faults, damaged
 
 
 def _distinct_names(listings: Sequence[Listing]) -> list[str]:
@@ -175,14 +225,17 @@ def _is_shared(rows: pd.DataFrame) -> pd.Series:
     return genuine & bool(apart and tables.is_among(of_genuine, words).all())
 
 
-def _share_genuine(source: Path, rows: pd.DataFrame) -> pd.DataFrame:
+def _share_genuine(source: Path, rows: pd.DataFrame, *, keeps_splits: bool) -> pd.DataFrame:
+    """Gives every task the genuine rows. One with only test spoofs gets only the test rows."""
     genuine, spoofs = rows[rows["label"] == GENUINE], rows[rows["label"] == SPOOF]
     tasks = spoofs.groupby("task_title", sort=False)
     _check_size(source, len(spoofs) + tasks.ngroups * len(genuine), tasks.ngroups)
-    return pd.concat(
-        pd.concat([own, genuine.assign(task_title=name)]).sort_index(kind="stable")
-        for name, own in tasks
-    )
+    parts = []
+    for name, own in tasks:
+        is_unseen = keeps_splits and (own["split"] == "test").all()
+        shared = genuine[genuine["split"] == "test"] if is_unseen else genuine
+        parts.append(pd.concat([own, shared.assign(task_title=name)]).sort_index(kind="stable"))
+    return pd.concat(parts)
 
 
 def _check_cells(

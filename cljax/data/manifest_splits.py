@@ -31,19 +31,24 @@ class _Draw(NamedTuple):
 
 
 def fill_splits(table: pd.DataFrame) -> Filled:
-    """Takes each task's missing splits from its training rows, or from all if it names none."""
+    """Takes each task's missing splits from its training rows, or from all if it names none.
+
+    A task with only test rows stays as it is.
+    """
     splits, labels = table["split"].to_numpy(object, copy=True), table["label"].to_numpy()
     speakers = speaker_names(table).to_numpy(object)
     paths = table["path"].to_numpy(object)
     draws, problems, remarks = [], {}, []
     for task, rows in table.groupby("task_title", sort=False).indices.items():
         given = splits[rows]
+        if (given == "test").all():
+            continue
         lacking = tuple(split for split in HELD_OUT_BANDS if split not in given)
         rows = rows[(given == "train") | (given == "")]
         if not len(rows):
             problems[task] = (
                 f"task {task!r} has no training rows: add some, empty its split cells to have "
-                "them drawn, or leave it out and use `cljax score` on it"
+                "them drawn, or make all of them test rows to keep it unseen"
             )
         elif lacking:
             own = table[["id", "path", "label"]].iloc[rows].assign(speaker=speakers[rows])

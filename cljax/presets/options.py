@@ -213,6 +213,8 @@ class OwnOptions(BackboneOptions, SweepOptions, TableOptions):
     preset = "own"
 
     manifests: tuple[Path, ...]
+    test_on: tuple[Path, ...] = ()
+    """Manifests or public corpora that are scored as unseen tasks, and never learned."""
     task_column: str | None = None
     """The column that names the tasks, such as attack. By default task, if there is one."""
     model: str | None = None

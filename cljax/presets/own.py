@@ -51,7 +51,7 @@ def place(options: OwnOptions, screen: Screen) -> Placed:
     published = read_published(options.start_from) if options.start_from else None
     candidates = _candidates(options, published and published.system)
     reading = Reading(options.genuine_label, options.root, options.task_column)
-    corpus, problems = inspect_manifest(options.manifests, reading)
+    corpus, problems = inspect_manifest(options.manifests, reading, test_on=options.test_on)
     headers, faults = survey_audio(corpus.table)
     raise_problems(f"{corpus.source} cannot be used:", problems + faults)
 

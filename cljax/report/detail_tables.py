@@ -47,7 +47,8 @@ def threshold_tables(
     """One threshold for all tasks: in brief, by task, and after each step."""
     word, columns = merged.task_word, {"pooled": ("Pooled EER, %", percent)} | _DECISIONS
     title = "The final models under one threshold"
-    note = f"{_INTERVALS} Pooled EER is one EER over all test scores. "
+    scope = "the learned tasks'" if merged.spec.unseen_tasks else "all"
+    note = f"{_INTERVALS} Pooled EER is one EER over {scope} test scores. "
     if details.thresholds.empty:
         note += "There are no error rates, since no threshold from dev data is stored."
         table = _of_summary(summary, columns, "one_threshold", title, note)
@@ -83,8 +84,8 @@ def breakdown_tables(merged: Merged, sequences: Sequences, details: Details) -> 
         eers = own.pivot(index=["task", "group", "spoofs"], columns="method", values="eer")
         eers = eers[own["method"].unique()].sort_index(level="group")
         rows = [
-            [merged.task_title(task), group, str(spoofs), *map(percent, values)]
-            for task in sequences.tasks
+            [merged.marked_title(task), group, str(spoofs), *map(percent, values)]
+            for task in (*sequences.tasks, *merged.spec.unseen_tasks)
             for (of_task, group, spoofs), values in zip(eers.index, eers.to_numpy(), strict=True)
             if of_task == task
         ]
@@ -105,7 +106,7 @@ def unseen_table(merged: Merged, sequences: Sequences, details: Details) -> Tabl
     word = merged.task_word
     header = ["Method", *map(merged.task_title, sequences.tasks), "All"]
     note = f"Means over all steps before the {word} is learned. Blank: it always came first."
-    return Table("unseen", f"EER on {word}s not yet seen, %", header, rows, note, is_main=False)
+    return Table("unseen", f"EER on {word}s not yet learned, %", header, rows, note, is_main=False)
 
 
 def routing_tables(

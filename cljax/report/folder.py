@@ -24,6 +24,7 @@ from cljax.report.settings import settings_tables
 from cljax.report.statistics import compare_with_baseline, summarise
 from cljax.report.tables import build_warnings, forgetting_tables, result_tables, titled
 from cljax.report.tensorboard import write_curves
+from cljax.report.unseen import collect_unseen, unseen_tables
 from cljax.runs.results import to_csv
 
 PAGE_FILE = "report.html"
@@ -88,9 +89,10 @@ def write_report(paths: Sequence[Path], out: Path, *, tensorboard: Path | None =
     metrics = usual.merge(details.metrics[SEQUENCE_KEY + further], "left", SEQUENCE_KEY)
     summary = summarise(metrics)
     significance = compare_with_baseline(metrics[: len(sequences.metrics)])
-    choices = choose_settings(merged)
+    choices, unseen = choose_settings(merged), collect_unseen(merged, sequences)
     tables_by_heading = {
         "Results": result_tables(merged, sequences, summary, significance, choices),
+        "Unseen tasks": unseen_tables(merged, sequences, unseen),
         "Forgetting": forgetting_tables(merged, sequences),
         "One threshold": detail_tables.threshold_tables(merged, sequences, details, summary),
         "Kinds of spoof": detail_tables.breakdown_tables(merged, sequences, details),
@@ -116,6 +118,7 @@ def write_report(paths: Sequence[Path], out: Path, *, tensorboard: Path | None =
         "thresholds": details.thresholds,
         "eer_by_group": details.breakdown,
         "unseen": details.unseen,
+        "unseen_tasks": unseen,
         "routing_by_step": details.routing,
         "bootstrap": finals.intervals,
         "speakers": finals.speakers,

@@ -72,6 +72,10 @@ class Merged:
         title = self.spec.task_titles.get(task, task)
         return title if title == task or self.spec.own_data else f"{task} {title}"
 
+    def marked_title(self, task: str) -> str:
+        """The title for a table that holds both learned and unseen tasks."""
+        return self.task_title(task) + " (unseen)" * (task in self.spec.unseen_tasks)
+
     def files(self, name: str) -> list[Path]:
         """The file of that name in each run that has it."""
         return [folder / name for folder in self.runs if (folder / name).exists()]

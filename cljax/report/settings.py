@@ -20,6 +20,7 @@ def settings_tables(merged: Merged) -> list[Table]:
         ["data", _data(merged)],
         ["model", spec.system or ""],
         ["tasks", "; ".join(_task(merged, task) for task in spec.tasks)],
+        ["unseen tasks", "; ".join(_task(merged, task) for task in spec.unseen_tasks)],
         *(
             [name.removeprefix("settings."), value[:16] if name in _FINGERPRINTS else value]
             for name, value in _flat(

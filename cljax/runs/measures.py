@@ -1,6 +1,6 @@
 """What is measured of a training's test scores as it is saved, so that reports can skip them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,11 @@ UNKNOWN = ("", "-")
 
 
 def measure(
-    scores: pd.DataFrame, utterances: pd.DataFrame, prefix: tuple[str, ...], threshold: float | None
+    scores: pd.DataFrame,
+    utterances: pd.DataFrame,
+    prefix: tuple[str, ...],
+    threshold: float | None,
+    unseen: Sequence[str] = (),
 ) -> dict[str, Any]:
     """A training's figures on the test set, as JSON data.
 
@@ -33,13 +37,15 @@ def measure(
         utterances: The corpus's test rows, in the same order.
         prefix: What it has learned, in order.
         threshold: Fixed on dev data, if there are any.
+        unseen: The tasks that are never learned, which pooled figures leave out.
     """
     learned = [task for entry in prefix for task in entry.split("+")]
+    pooled = scores[~scores["task"].isin(unseen)]
     return {
-        "eers": _eers_by(scores, "task") | {POOLED: eer(scores["score"], scores["label"])},
+        "eers": _eers_by(scores, "task") | {POOLED: eer(pooled["score"], pooled["label"])},
         "group_eers": _eers_by(scores, GROUP_COLUMN) if GROUP_COLUMN in scores else {},
-        "decisions": [] if threshold is None else list(_decisions(scores, threshold)),
-        "breakdown": list(_breakdown(scores, utterances, learned)),
+        "decisions": [] if threshold is None else list(_decisions(scores, pooled, threshold)),
+        "breakdown": list(_breakdown(scores, utterances, [*learned, *unseen])),
         **_routing(scores, prefix),
     }
 
@@ -54,14 +60,16 @@ def _eers_by(scores: pd.DataFrame, column: str) -> dict[str, float]:
     return {str(name): eer(rows["score"], rows["label"]) for name, rows in scores.groupby(column)}
 
 
-def _decisions(scores: pd.DataFrame, threshold: float) -> Iterator[tuple[Any, ...]]:
-    for task, rows in [*scores.groupby("task"), (POOLED, scores)]:
+def _decisions(
+    scores: pd.DataFrame, pooled: pd.DataFrame, threshold: float
+) -> Iterator[tuple[Any, ...]]:
+    for task, rows in [*scores.groupby("task"), (POOLED, pooled)]:
         rejects, accepts = error_rates(rows["score"], rows["label"], threshold)
         yield task, threshold, accepts, rejects, detection_cost(rejects, accepts)
 
 
 def _breakdown(
-    scores: pd.DataFrame, utterances: pd.DataFrame, learned: list[str]
+    scores: pd.DataFrame, utterances: pd.DataFrame, tasks: list[str]
 ) -> Iterator[tuple[str, str, str, int, float]]:
     """Each group's spoofs meet the genuine speech of their own task, and so of the same room."""
     values, labels = scores["score"].to_numpy(), scores["label"].to_numpy()
@@ -77,7 +85,7 @@ def _breakdown(
             continue
         members = scores.groupby(["task", groups.to_numpy()]).indices
         for (task, group), spoofs in members.items():
-            if task in learned and not pd.isna(group):
+            if task in tasks and not pd.isna(group):
                 trials = np.append(of_task[task][labels[of_task[task]] == GENUINE], spoofs)
                 yield by, task, group, len(spoofs), eer(values[trials], labels[trials])
 

@@ -30,7 +30,10 @@ _FINGERPRINTS = {
     "backbone_fingerprint": "its features and checkpoints were made with another backbone",
     "started_from": "it started from other weights",
 }
-_KIND = ("system", "benchmark", "own_data", "simulated", "recipe", "selection", "tasks", "settings")
+_KIND = (
+    *("system", "benchmark", "own_data", "simulated", "recipe", "selection"),
+    *("tasks", "unseen_tasks", "settings"),
+)
 COMPARABLE = (*_KIND, *_FINGERPRINTS)
 """What runs must share for one report to hold them."""
 
@@ -52,6 +55,8 @@ class RunSpec:
         system: The registered name of its kind of detector.
         benchmark: The paper's preset that it follows; None for a user's own recordings.
         selection: The split on which each task's best epoch is chosen.
+        unseen_tasks: Those that are scored after every step and never learned.
+        split_counts: As `Corpus.split_counts`. Runs of earlier releases have none.
         pool: Whether a benchmark's utterances were `given`, or drawn and so `ours`.
         settings: The system's and the preset's, by group.
         about: What is only recorded, since files may move.
@@ -68,7 +73,9 @@ class RunSpec:
     recipe: Recipe = "default"
     selection: Literal["dev", "test"] = "dev"
     tasks: Sequence[str] = ()
+    unseen_tasks: Sequence[str] = ()
     task_titles: Mapping[str, str] = field(default_factory=dict)
+    split_counts: Mapping[str, Mapping[str, Sequence[int]]] = field(default_factory=dict)
     pool: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     about: Mapping[str, Any] = field(default_factory=dict)

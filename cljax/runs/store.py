@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,10 +86,11 @@ class RunStore:
     Args:
         folder: The run folder.
         test_table: The corpus's test rows, in the order they are scored.
+        unseen: Those of its tasks that are never learned.
     """
 
-    def __init__(self, folder: Path, test_table: pd.DataFrame) -> None:
-        self._paths, self._test_table = RunPaths(folder), test_table
+    def __init__(self, folder: Path, test_table: pd.DataFrame, unseen: Sequence[str] = ()) -> None:
+        self._paths, self._test_table, self._unseen = RunPaths(folder), test_table, unseen
         self._writer = ThreadPoolExecutor(1)
         self._queued: deque[_Write] = deque()
 
@@ -135,7 +136,9 @@ class RunStore:
             scores = self._score_table(test)
             (folder / SCORES_FILE).write_text(to_csv(scores), encoding="utf-8")
             point = self._operating_point(dev, earlier) if dev else {}
-            figures = measure(scores, self._test_table, node.prefix, point.get("threshold"))
+            figures = measure(
+                scores, self._test_table, node.prefix, point.get("threshold"), self._unseen
+            )
             return {"best_epoch": best_epoch} | figures | point
 
         self._conclude(node, trained.history, write, state)

@@ -68,6 +68,7 @@ class Setup:
             system=system.name,
             simulated=corpus.simulated,
             tasks=corpus.tasks,
+            unseen_tasks=corpus.unseen_tasks,
             settings={**system.settings(), **spec.settings},
             about={**spec.about, **system.about(), **corpus.about},
             started_from=self.start and digest([np.asarray(x).tolist() for x in weights]),

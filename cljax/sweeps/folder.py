@@ -71,7 +71,12 @@ def prepared(planned: Plan, folder: Path, show: Show = unseen) -> tuple[Problem,
     found = dataclasses.replace(
         wanted, data_fingerprint=fingerprint, backbone_fingerprint=setup.system.fingerprint()
     )
-    return setup.problem(source), extended(folder, found)
+    spec = extended(folder, found)
+    # An update has the earlier tasks' test sets at most, and keeps the counts of the rest.
+    counts = dict(spec.split_counts)
+    for task, splits in setup.corpus.split_counts.items():
+        counts[task] = {**counts.get(task, {}), **splits}
+    return setup.problem(source), dataclasses.replace(spec, split_counts=counts)
 
 
 @contextlib.contextmanager
@@ -106,7 +111,7 @@ def opened(
             )
             if checked:
                 write_heard(folder, checked.heard)
-        with contextlib.closing(RunStore(folder, tested)) as store:
+        with contextlib.closing(RunStore(folder, tested, spec.unseen_tasks)) as store:
             yield problem, spec, store
         if hosts.rank == 0:
             with writing_to(folder):

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import shutil
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pandas as pd
 
 from cljax.data.corpus import Corpus
 from cljax.data.listings import Reading
-from cljax.data.manifest import inspect_manifest
+from cljax.data.manifest import Manifests, inspect_manifest
 from cljax.data.speechless import without_speechless
 from cljax.data.survey import channel_remarks, refuse_shortcuts, shortcut_remarks, survey_audio
 from cljax.data.task_names import task_key
@@ -35,18 +36,21 @@ from cljax.train.problem import Problem
 from cljax.train.sweep import Keeping, Sweep
 
 
-def read_new_task(saved: Saved, manifest: Path | str, task: str | None, reading: Reading) -> Corpus:
-    """A manifest's one new task, and the test sets of learned tasks that are still on disk.
+def read_new_task(
+    saved: Saved, manifest: Path | str, task: str | None, reading: Reading, test_on: Manifests = ()
+) -> Corpus:
+    """A manifest's one new task, any unseen ones, and the learned tasks' test sets still on disk.
 
     A task without a name gets the next number.
     """
     learned, heard = saved.sequence.ordering, stored_system(saved.folder, saved.spec).preprocessing
     numbers = map(str, itertools.count(len(learned) + 1))
     name = task or next(number for number in numbers if number not in learned)
-    corpus, problems = inspect_manifest(manifest, reading, name)
+    corpus, problems = inspect_manifest(manifest, reading, name, test_on)
     table = corpus.table
     titles = corpus.task_titles
     only_tested = tuple(f"task {titles[k]!r} has no training rows" for k in learned if k in titles)
+    only_tested += tuple(f"task {k} has no " for k in learned if k in corpus.unseen_tasks)
     raise_problems(
         f"{corpus.source} cannot be used:", [p for p in problems if not p.startswith(only_tested)]
     )
@@ -61,18 +65,25 @@ def read_new_task(saved: Saved, manifest: Path | str, task: str | None, reading:
         )
 
     still_tested, remarks = _old_test_rows(saved, table)
-    table = table[(table["task"] == new[0]) | still_tested].reset_index(drop=True)
+    unseen = tuple(key for key in corpus.unseen_tasks if key not in learned)
+    table = table[table["task"].isin([*new, *unseen]) | still_tested].reset_index(drop=True)
     headers, faults = survey_audio(table)
     raise_problems(f"{corpus.source} cannot be used:", faults)
-    refuse_shortcuts(headers, heard, corpus.source)
+    of_learned = headers[~headers["task_title"].isin([titles[key] for key in unseen])]
+    refuse_shortcuts(of_learned, heard, corpus.source)
     if heard.fit_channels:
         remarks += channel_remarks(headers["channels"], heard.microphones)
     remarks += shortcut_remarks(headers)
     remarks += heard.remarks
-    fewest = min(saved.spec.about.get("fewest_channels", 1), headers["channels"].min())
+    fewest = min(saved.spec.about.get("fewest_channels", 1), of_learned["channels"].min())
     about = {"fewest_channels": int(fewest), "without_speech": []}
     corpus = dataclasses.replace(
-        corpus, table=table, tasks=tuple(new), remarks=corpus.remarks + remarks, about=about
+        corpus,
+        table=table,
+        tasks=tuple(new),
+        unseen_tasks=unseen,
+        remarks=corpus.remarks + remarks,
+        about=about,
     )
     return without_speechless(corpus, heard)
 
@@ -125,11 +136,11 @@ def learn_task(saved: Saved, system: System, corpus: Corpus, folder: Path, show:
     nodes = dict.fromkeys([*sequence.borrowed()[-1:], sequence.nodes()[-1]])
     earlier = read_heard(saved.folder).of_tasks(saved.sequence.ordering)
     planned = Plan(setup, methods, nodes, spec)
-    with opened(planned, folder, show, earlier=earlier) as (problem, _, store):
+    with opened(planned, folder, show, earlier=earlier) as (problem, spec, store):
         for node in notes:
             _copy_note(node, RunPaths(saved.folder), RunPaths(folder))
         problem.source.hold(corpus.tasks, saved.method.strategy.inputs)
-        _carry_over(saved, problem, nodes, store, RunPaths(folder))
+        _carry_over(saved, problem, nodes, store, RunPaths(folder), spec.unseen_tasks)
         keeping = Keeping(all_notes=True)  # For the next update.
         sweep = Sweep(problem, methods, nodes, store, keeping=keeping)
         sweep.run(partial(show, "Training"))
@@ -171,6 +182,12 @@ def _described(saved: Saved, setup: Setup) -> RunSpec:
         own_data=True,
         simulated=old.simulated or corpus.simulated,
         tasks=[*learned, *corpus.tasks],
+        unseen_tasks=corpus.unseen_tasks,
+        split_counts={
+            task: {split: sizes for split, sizes in splits.items() if split != "test"}
+            for task, splits in old.split_counts.items()
+            if task in learned
+        },
         task_titles={task: saved.shown(task) for task in learned} | corpus.task_titles,
         about={**old.about, **setup.system.about(), **corpus.about},
         data_fingerprint=None,
@@ -185,7 +202,12 @@ def _copy_note(node: Node, old: RunPaths, new: RunPaths) -> None:
 
 
 def _carry_over(
-    saved: Saved, problem: Problem, nodes: dict[Node, None], store: RunStore, paths: RunPaths
+    saved: Saved,
+    problem: Problem,
+    nodes: dict[Node, None],
+    store: RunStore,
+    paths: RunPaths,
+    unseen: Sequence[str],
 ) -> None:
     """Stores the earlier trainings with their scores on the new run's test sets.
 
@@ -203,5 +225,6 @@ def _carry_over(
         new |= {key: old[key] for key in ("dev_summary", "threshold") if key in old}
         new["eers"] = {k: v for k, v in old["eers"].items() if k in learned} | new["eers"]
         scores = tested.assign(score=bonafide_score(test.logits))
-        new["decisions"] = measure(scores, tested, node.prefix, old.get("threshold"))["decisions"]
+        figures = measure(scores, tested, node.prefix, old.get("threshold"), unseen)
+        new["decisions"] = figures["decisions"]
         write_text(paths.result(node) / OUTCOME_FILE, json.dumps(new))

@@ -49,6 +49,16 @@ def test_the_model_follows_the_options_and_else_the_channels(tmp_path, backbone,
             load_own(arrays, **options)
 
 
+def test_a_corpus_to_test_on_has_no_say_in_the_model(tmp_path):
+    arrays = write_recordings(tmp_path / "a", manifest_rows("a"), [(2, 16_000)])
+    rows = manifest_rows("w", speakers=1)
+    write_recordings(tmp_path / "w", rows.assign(task=rows["label"]), [(1, 16_000), (3, 8000)])
+    setup = load_own(arrays, test_on=write_manifest(tmp_path / "w", rows))
+    assert (setup.system.name, setup.system.preprocessing.microphones) == ("malrad", 2)
+    assert setup.corpus.unseen_tasks == ("w",) and setup.corpus.about["fewest_channels"] == 2
+    assert any("some files have 1 or 3" in remark for remark in setup.corpus.remarks)
+
+
 def test_faults_of_the_table_and_of_the_audio_come_in_one_message(tmp_path, capsys):
     rows = manifest_rows()
     write_recordings(tmp_path, rows, seconds=0.01)

@@ -157,7 +157,7 @@ def test_all_faults_of_a_table_come_in_one_message(tmp_path):
     rows.loc[0, "label"], rows.loc[1, "path"], rows.loc[2, "task"] = "maybe", "", ""
     rows.loc[4, "path"], rows.loc[5, "split"] = rows["path"][6], "holdout"
     rows.loc[rows["task"] == "b", "speaker"] = "s0"
-    rows.loc[rows["task"] == "c", "split"] = "test"
+    rows.loc[rows["task"] == "c", "split"] = "dev"
     with pytest.raises(InputError) as error:
         read(tmp_path, rows)
     for part in (
