@@ -53,10 +53,8 @@ def write_diagnostics(
     planned = plan(experiment)
     problem, spec = prepared(planned, folder)
     tables = _measure(Examined(RunPaths(folder), planned, problem, hardware), sequences, show)
-    if spec.simulated:
-        tables = {
-            name: table.assign(**{CAVEAT: "simulated data"}) for name, table in tables.items()
-        }
+    if caveat := "; ".join(filter(None, ["simulated data" * spec.simulated, spec.kept_audio])):
+        tables = {name: table.assign(**{CAVEAT: caveat}) for name, table in tables.items()}
     with writing_to(folder):
         for name in _STYLES:
             path = folder / DIAGNOSTICS_FOLDER / f"{name}.csv"
@@ -106,7 +104,7 @@ def for_people(tables: Mapping[str, pd.DataFrame]) -> list[Table]:
     shown = []
     for name, table in tables.items():
         title, note, decimals = _STYLES[name]
-        title += " (simulated data)" if CAVEAT in table else ""
+        title += "".join(f" ({caveat})" for caveat in set(table.get(CAVEAT, ())))
         cells = table.drop(columns=CAVEAT, errors="ignore")
         formats = [{"i": ",", "f": f"z.{decimals}f"}.get(kind.kind, "") for kind in cells.dtypes]
         rows = [list(map(format, row, formats)) for row in cells.itertuples(index=False)]

@@ -59,12 +59,13 @@ class Merged:
 
     @property
     def caveat(self) -> str:
-        """What every table and figure must say about the data, if anything."""
+        """What every table and figure must say about the data and the methods, if anything."""
         caveats = {
             "simulated data": self.spec.simulated,
             "a pool drawn by cljax, not the paper's": self.spec.pool == "ours",
             "test speakers were trained on": self.spec.shared_speakers,
             "epoch selection saw the test set": self.spec.selection == "test",
+            self.spec.kept_audio: self.spec.kept_audio,
         }
         return "; ".join(caveat for caveat, applies in caveats.items() if applies)
 

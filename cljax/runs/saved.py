@@ -48,6 +48,7 @@ class Saved:
 
     def __str__(self) -> str:
         data = ", trained on simulated data" * self.spec.simulated
+        data += "; it keeps audio" * self.spec.method_definitions[self.sequence.name].keeps_audio
         tasks = self.shown(self.node.ordering)
         return f"{self.sequence.name} after {tasks}, seed {self.sequence.seed}{data}"
 

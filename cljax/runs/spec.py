@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
 from functools import cached_property
@@ -102,6 +103,15 @@ class RunSpec:
         """Whether its first task is a published detector, with no recordings to go with it."""
         return self.started_from is not None and START not in self.tasks
 
+    @property
+    def kept_audio(self) -> str:
+        """Says which of its methods keep audio, without their settings. Empty if none does."""
+        keeping = (name for name, x in self.method_definitions.items() if x.keeps_audio)
+        names = list(dict.fromkeys(re.sub(r"\([^()]*\)", "", name) for name in keeping))
+        if len(names) > 1:
+            return f"{', '.join(names[:-1])} and {names[-1]} keep audio"
+        return f"{names[0]} keeps audio" if names else ""
+
     @cached_property
     def sequences(self) -> list[TaskSequence]:
         """Every sequence that some command has asked for."""
@@ -170,7 +180,9 @@ def extended(folder: Path, wanted: RunSpec) -> RunSpec:
     wanted, stored = RunSpec.from_dict(wanted.as_dict()), read_spec(folder)
     if stored is None:
         return dataclasses.replace(wanted, versions=versions("jax", "flax", "optax"))
-    old, new = stored.method_definitions, wanted.method_definitions
+    old, new = dict(stored.method_definitions), wanted.method_definitions
+    for name in old.keys() & new.keys():  # It is no setting, and earlier releases did not store it.
+        old[name] = dataclasses.replace(old[name], keeps_audio=new[name].keeps_audio)
     raise_problems(
         f"{folder} was begun when these methods trained otherwise, and its results would not be "
         "comparable with new ones. Leave them out, or use another `out=` folder:",

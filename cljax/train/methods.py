@@ -52,7 +52,8 @@ class Method:
     def describe(self) -> Definition:
         base, first = (self.base.key, self.base.key_at(1)) if self.base else (None, None)
         settings = dataclasses.asdict(self.strategy)
-        return Definition(self.key, self.key_at(1), base, first, self.own_training, settings)
+        stored = self.key, self.key_at(1), base, first, self.own_training, settings
+        return Definition(*stored, keeps_audio=self.strategy.keeps_audio)
 
 
 def by_key(methods: Sequence[Method]) -> dict[str, Method]:

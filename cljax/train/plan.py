@@ -30,6 +30,7 @@ class Definition:
         base: With `base_first_task`, the same for the trainings that it is fitted on, if any.
         own_training: Whether it trains otherwise than the references, which then do not fit it.
         outdated: A part of it that an earlier release trained in a way that none does now.
+        keeps_audio: Whether it keeps utterances of earlier tasks, or their features.
     """
 
     key: str
@@ -39,6 +40,7 @@ class Definition:
     own_training: bool = False
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     outdated: str | None = None
+    keeps_audio: bool = False
 
 
 def settings_by_part(definition: Definition) -> dict[str, dict[str, Any]]:
