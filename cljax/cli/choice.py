@@ -30,6 +30,15 @@ class ModelChoice:
     """Where the run's backbone is, if it has moved."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class DetectorChoice(ModelChoice):
+    """A trained model, and how its threshold is set."""
+
+    false_accept_rate: float | None = None
+    """Set the threshold to accept at most this fraction of each task's dev spoofs, such as 0.01.
+    By default it is at the equal-error point."""
+
+
 def chosen_model(options: ModelChoice) -> "Saved":
     """Finds the model, and says which it is."""
     from cljax.runs.run import load_run
@@ -44,12 +53,27 @@ def chosen_model(options: ModelChoice) -> "Saved":
     return saved
 
 
-def chosen_detector(options: ModelChoice) -> "Detector":
+def chosen_detector(options: DetectorChoice) -> "Detector":
     """That model's detector, or a published checkpoint's."""
     from cljax.detect.detector import Detector
 
+    rate = options.false_accept_rate
     if not options.run.expanduser().is_file():
-        return chosen_model(options).detector(options.backbone)
+        saved = chosen_model(options)
+        if rate is not None:
+            point = saved.operating_point(rate)
+            print(
+                f"The threshold is {point.threshold:.6g}. On the last task's dev set it accepts "
+                f"{point.false_accept:.2%} of the spoofs and rejects {point.false_reject:.2%} of "
+                "the genuine speech.",
+                file=sys.stderr,
+            )
+        return saved.detector(options.backbone, rate)
+    if rate is not None:
+        raise InputError(
+            f"{options.run} holds no dev scores for --false-accept-rate. Score your recordings "
+            "with it by cljax run --start-from, and give that run."
+        )
     if options.method or options.ordering or options.seed is not None or options.backbone:
         raise InputError(
             f"{options.run} is one model. Leave out --method, --ordering, --seed and --backbone."

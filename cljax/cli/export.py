@@ -4,11 +4,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from cljax.cli.choice import ModelChoice, chosen_detector
+from cljax.cli.choice import DetectorChoice, chosen_detector
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ModelChoice):
+class Options(DetectorChoice):
     """Writes a jax.export program from waveforms to scores, its weights, and its threshold."""
 
     out: Path

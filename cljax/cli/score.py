@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 
 import tyro
 
-from cljax.cli.choice import ModelChoice, chosen_detector
+from cljax.cli.choice import DetectorChoice, chosen_detector
 from cljax.cli.flags import SCREEN
 from cljax.errors import InputError
 from cljax.files import atomic
@@ -22,7 +22,7 @@ FILES_PER_WRITE = 128
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(TableOptions, ModelChoice):
+class Options(TableOptions, DetectorChoice):
     """Scores recordings with a trained detector. A higher score means genuine."""
 
     files: Annotated[tyro.conf.Positional[tuple[Path, ...]], tyro.conf.arg(metavar="FILE...")]
@@ -50,6 +50,8 @@ def run(options: Options) -> None:
 
     if options.threshold is not None and not math.isfinite(options.threshold):
         raise InputError("--threshold must be a finite number.")
+    if options.threshold is not None and options.false_accept_rate is not None:
+        raise InputError("--threshold and --false-accept-rate both set the threshold. Give one.")
     set_up_process(alone=True)
     if options.out and options.timeline and options.out.resolve() == options.timeline.resolve():
         raise InputError("--out and --timeline name the same file. Give each its own.")

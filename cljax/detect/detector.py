@@ -80,11 +80,14 @@ class Detector:
         ordering: str | None = None,
         seed: int | None = None,
         backbone: Path | str | None = None,
+        false_accept_rate: float | None = None,
     ) -> "Detector":
         """Loads one of a run's models, as `Run.detector` does. `ordering` is its `prefix`."""
         from cljax.runs.run import load_run
 
-        return load_run(folder).detector(method, ordering, seed, backbone=backbone)
+        return load_run(folder).detector(
+            method, ordering, seed, backbone=backbone, false_accept_rate=false_accept_rate
+        )
 
     @classmethod
     def from_torch(cls, path: Path | str) -> "Detector":

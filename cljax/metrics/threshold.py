@@ -17,6 +17,8 @@ MAX_LOSS = 0.05
 Summary = dict[str, list[float]]
 """Evenly spaced quantiles of the `genuine` and of the `spoofed` scores."""
 _CLASSES = ("genuine", "spoofed")
+# So that a rate which equals a share of the spoofs on paper does so after rounding too.
+_SLACK = 1 + 1e-12
 
 
 def summarise(scores: ArrayLike, labels: ArrayLike) -> Summary:
@@ -42,6 +44,30 @@ def threshold(summaries: Sequence[Summary]) -> float:
         return pooled
     candidates = counts.thresholds[allowed]
     return float(candidates[np.argmin(abs(candidates - pooled))])
+
+
+def false_accept_threshold(scores: ArrayLike, labels: ArrayLike, rate: float) -> float:
+    """The threshold with the fewest false rejects that accepts at most that share of spoofs.
+
+    It lies midway between two scores, and decides float32 scores alike in either precision.
+
+    Example:
+        >>> false_accept_threshold([5.0, 2.0, 4.0, 1.0, 0.0], [0, 0, 1, 1, 1], 1 / 3)
+        1.5
+    """
+    counts = error_counts(scores, labels)
+    cut = int(np.argmax(counts.false_alarm_rates <= rate * _SLACK))
+    rejected, accepted = counts.thresholds[[max(cut - 1, 0), cut]]
+    above = np.nextafter(np.float32(rejected), np.float32(np.inf))
+    if np.isinf(accepted):
+        return float(above)
+    middle = rejected / 2 + accepted / 2
+    return float(middle if middle >= above else accepted)
+
+
+def spoofs_needed(rate: float) -> float:
+    """The fewest spoofs of which that false-accept rate is one or more."""
+    return float(np.ceil(1 / (rate * _SLACK)))
 
 
 def _trials(summaries: Sequence[Summary]) -> tuple[np.ndarray, np.ndarray]:

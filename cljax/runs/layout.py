@@ -9,7 +9,7 @@ from urllib.parse import quote
 from cljax.train.plan import Node
 
 HISTORY_FILE, SCORES_FILE, OUTCOME_FILE = "history.csv", "scores.csv", "outcome.json"
-DEV_EERS_FILE = "dev_eers.json"
+DEV_EERS_FILE, DEV_SCORES_FILE = "dev_eers.json", "dev_scores.csv"
 STATE_FOLDER, REPORT_FOLDER = "state", "report"
 MAX_NAME_BYTES = 255
 _KEPT_CHARACTERS = 64

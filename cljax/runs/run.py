@@ -63,9 +63,14 @@ class Run:
         seed: int | None = None,
         *,
         backbone: Path | str | None = None,
+        false_accept_rate: float | None = None,
     ) -> Detector:
-        """That training's detector. `backbone` says where the run's backbone is, if it moved."""
-        return self.find(method, prefix, seed).detector(backbone)
+        """That training's detector.
+
+        `backbone` says where the run's backbone is, if it moved, and `false_accept_rate` is as
+        for `threshold`.
+        """
+        return self.find(method, prefix, seed).detector(backbone, false_accept_rate)
 
     @cached_property
     def results(self) -> pd.DataFrame:
@@ -94,15 +99,23 @@ class Run:
         path = self._paths.result(self._trained(method, prefix, seed)) / SCORES_FILE
         return self._names.shown_in(read_written(path))
 
-    def threshold(self, method: str, prefix: Prefix, seed: int = 0) -> float:
-        """The least score that counts as genuine, fixed on the dev sets of the prefix's tasks."""
-        outcome = self.find(method, prefix, seed).outcome
-        if "threshold" not in outcome:
+    def threshold(
+        self, method: str, prefix: Prefix, seed: int = 0, *, false_accept_rate: float | None = None
+    ) -> float:
+        """The least score that counts as genuine, fixed on the dev sets of the prefix's tasks.
+
+        It is their equal-error point, or else accepts at most `false_accept_rate` of the spoofs
+        in each.
+        """
+        saved = self.find(method, prefix, seed)
+        if false_accept_rate is not None:
+            return saved.operating_point(false_accept_rate).threshold
+        if "threshold" not in saved.outcome:
             raise InputError(
                 f"{self.folder} has no threshold for {method} on {prefix}, because it kept no dev "
                 "scores. Train it into a new `out=`, with the default recipe."
             )
-        return outcome["threshold"]
+        return saved.outcome["threshold"]
 
     def params(self, method: str, prefix: Prefix, seed: int = 0) -> Tree:
         """The parameters that a training ended with, as nested dictionaries of NumPy arrays."""

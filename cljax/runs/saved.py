@@ -11,6 +11,7 @@ import numpy as np
 
 from cljax.detect.detector import Detector
 from cljax.errors import InputError
+from cljax.runs.false_accepts import OperatingPoint, operating_point
 from cljax.runs.former import without_retired
 from cljax.runs.grid import best_setting, final_dev_eers
 from cljax.runs.layout import RunPaths
@@ -82,17 +83,26 @@ class Saved:
             )
         return system
 
-    def detector(self, backbone: Path | str | None = None) -> Detector:
-        """The model, ready to score."""
-        spec, method = self.spec, self.method
+    def operating_point(self, false_accept_rate: float) -> OperatingPoint:
+        """The threshold for a false-accept rate on every learned task's dev set."""
+        return operating_point(self.folder, self.spec, self.sequence, false_accept_rate)
+
+    def detector(
+        self, backbone: Path | str | None = None, false_accept_rate: float | None = None
+    ) -> Detector:
+        """The model, ready to score. Without a rate, its threshold is the equal-error one."""
+        spec, method, threshold = self.spec, self.method, self.outcome.get("threshold")
         origin = {"run": self.folder.resolve().name, "method": self.sequence.name}
         origin |= {"ordering": self.node.ordering, "seed": self.sequence.seed}  # type: ignore[dict-item]
         recorded = {k: getattr(spec, k) for k in ("task_titles", "simulated", "data_fingerprint")}
+        if false_accept_rate is not None:
+            threshold = self.operating_point(false_accept_rate).threshold
+            recorded["false_accept_rate"] = float(false_accept_rate)
         return Detector(
             self.system(backbone),
             read_state(RunPaths(self.folder), self.node),
             jax.tree.map(np.float32, method.strategy),
-            self.outcome.get("threshold"),
+            threshold,
             method.schedule.batch_size,
             spec.about.get("fewest_channels", 1),
             origin | recorded,

@@ -18,7 +18,14 @@ from cljax.metrics.threshold import summarise, threshold
 from cljax.models.output import bonafide_score
 from cljax.optim.paths import Tree
 from cljax.runs.checkpoint import load_tree, save_tree
-from cljax.runs.layout import DEV_EERS_FILE, OUTCOME_FILE, SCORES_FILE, STATE_FOLDER, RunPaths
+from cljax.runs.layout import (
+    DEV_EERS_FILE,
+    DEV_SCORES_FILE,
+    OUTCOME_FILE,
+    SCORES_FILE,
+    STATE_FOLDER,
+    RunPaths,
+)
 from cljax.runs.measures import GROUP_COLUMN, measure
 from cljax.runs.results import to_csv
 from cljax.strategies.base import Entries, State
@@ -135,6 +142,9 @@ class RunStore:
             save_tree(folder / STATE_FOLDER, state)
             scores = self._score_table(test)
             (folder / SCORES_FILE).write_text(to_csv(scores), encoding="utf-8")
+            if dev:
+                on_dev = pd.DataFrame({"label": dev.labels, "score": bonafide_score(dev.logits)})
+                (folder / DEV_SCORES_FILE).write_text(to_csv(on_dev), encoding="utf-8")
             point = self._operating_point(dev, earlier) if dev else {}
             figures = measure(
                 scores, self._test_table, node.prefix, point.get("threshold"), self._unseen

@@ -19,7 +19,7 @@ from cljax.data.task_names import task_key
 from cljax.errors import InputError, raise_problems
 from cljax.files import atomic
 from cljax.models.output import bonafide_score
-from cljax.runs.layout import OUTCOME_FILE, RunPaths
+from cljax.runs.layout import DEV_SCORES_FILE, OUTCOME_FILE, RunPaths
 from cljax.runs.measures import measure
 from cljax.runs.results import UTTERANCES_FILE, read_written
 from cljax.runs.saved import Saved, stored_system
@@ -211,7 +211,7 @@ def _carry_over(
 ) -> None:
     """Stores the earlier trainings with their scores on the new run's test sets.
 
-    They keep their dev summaries, and their EERs on learned tasks that can be tested no longer.
+    They keep their dev scores, and their EERs on learned tasks that can be tested no longer.
     """
     methods, tested = by_key([saved.method]), problem.table.iloc[problem.rows("test")]
     source, learned = RunStore(saved.folder, tested), saved.sequence.ordering
@@ -221,6 +221,9 @@ def _carry_over(
         if not store.finished(node):
             store.save_result(node, source.load_trained(node), test, None, [])
             store.flush()
+        if (dev := RunPaths(saved.folder).result(node) / DEV_SCORES_FILE).exists():
+            with writing_to(paths.root), atomic(paths.result(node) / DEV_SCORES_FILE) as scratch:
+                shutil.copyfile(dev, scratch)
         old, new = (read_outcome(run, node) or {} for run in (RunPaths(saved.folder), paths))
         new |= {key: old[key] for key in ("dev_summary", "threshold") if key in old}
         new["eers"] = {k: v for k, v in old["eers"].items() if k in learned} | new["eers"]
