@@ -23,7 +23,9 @@ HERTZ = np.fft.rfftfreq(STFT["nperseg"], 1 / RATE_HZ)
 IN_BAND = (HERTZ > 120) & (HERTZ < 7000)
 PAUSE_BELOW_DB = 25
 LEVELS_DB = (-34, -26)
-NOISE_BELOW_DB = (25, 35)
+FLOORS_DB = (-26, -16)
+PEAKS_DB = (12, 15)
+NOISE_BELOW_DB = (30, 40)
 TILTS_DB_PER_OCTAVE = (-9, -5)
 CUES = {
     "level": ["rms", "peak"],
@@ -64,12 +66,31 @@ def with_tilt(clip: np.ndarray, db_per_octave: float) -> np.ndarray:
     return signal.istft(spectra * gains[:, None], **STFT)[1][: len(clip)]
 
 
+def with_floor(clip: np.ndarray, floor_db: float) -> np.ndarray:
+    """Stretches the levels below the mean, so that the quiet frames lie at `floor_db` from it."""
+    levels = frame_levels(at_level(clip, 0))
+    stretch = floor_db / min(np.percentile(levels, 5), -1)
+    gains_db = (stretch - 1) * levels.clip(-40, 0)
+    centres = FRAME * (np.arange(len(levels)) + 0.5)
+    return clip * 10 ** (np.interp(np.arange(len(clip)), centres, gains_db) / 20)
+
+
+def with_peak(clip: np.ndarray, peak_db: float) -> np.ndarray:
+    """Limits the peaks to `peak_db` above the mean level, by a gain too slow to clip them."""
+    # Each pass lowers the mean too, by less every time.
+    for _ in range(4):
+        clip = at_level(clip, -peak_db)
+        excess = ndimage.maximum_filter1d(np.maximum(np.abs(clip), 1), FRAME + 1)
+        clip = clip * ndimage.uniform_filter1d(1 / excess, FRAME + 1)
+    return clip
+
+
 def treat(clip: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draws the clip's spectral slope, noise floor and level."""
-    clip = at_level(with_tilt(clip, rng.uniform(*TILTS_DB_PER_OCTAVE)), 0)
+    """Draws the clip's spectral slope, dynamics, noise and level."""
+    clip = with_tilt(clip, rng.uniform(*TILTS_DB_PER_OCTAVE))
+    clip = with_peak(with_floor(clip, rng.uniform(*FLOORS_DB)), rng.uniform(*PEAKS_DB))
     noise = at_level(rng.standard_normal(len(clip)), -rng.uniform(*NOISE_BELOW_DB))
-    clip = at_level(clip + noise, rng.uniform(*LEVELS_DB))
-    return clip.clip(-1, 1)
+    return at_level(at_level(clip, 0) + noise, rng.uniform(*LEVELS_DB))
 
 
 def cut_alike(
