@@ -50,11 +50,16 @@ class Corpus:
     @property
     def split_counts(self) -> dict[str, dict[str, list[int]]]:
         """By task and split, how many utterances are genuine and how many spoofed."""
-        sizes = self.table.groupby(["task", "split", "label"]).size()
-        counts: dict[str, dict[str, list[int]]] = {}
-        for task, split, label, size in sizes.reset_index().itertuples(index=False):
-            counts.setdefault(task, {}).setdefault(split, [0, 0])[label] = int(size)
-        return counts
+        return count_splits(self.table)
+
+
+def count_splits(table: pd.DataFrame) -> dict[str, dict[str, list[int]]]:
+    """`Corpus.split_counts`, of any table with `task`, `split` and `label`."""
+    sizes = table.groupby(["task", "split", "label"]).size()
+    counts: dict[str, dict[str, list[int]]] = {}
+    for task, split, label, size in sizes.reset_index().itertuples(index=False):
+        counts.setdefault(task, {}).setdefault(split, [0, 0])[label] = int(size)
+    return counts
 
 
 def missing_classes(corpus: Corpus) -> list[tuple[str, str, int]]:

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from cljax.metrics import continual, significance
 from cljax.report.curves import det_curves, learning_curves
 from cljax.report.drawing import add_legend, look, new_figure, render, short, wrap
+from cljax.report.histograms import score_histograms
 from cljax.report.merged import Merged
 from cljax.report.sequences import Sequences
 from cljax.report.tables import ENDS, ae_by_end, ordinal, position_names, titled
@@ -28,6 +29,10 @@ CAPTIONS = {
         "Detection error trade-off, on normal-deviate axes: lower left is better. A curve crosses "
         "the diagonal at its EER. Rates under 0.05% are drawn along the axes."
     ),
+    "score_histograms": (
+        "Each method's first ordering and lowest seed. Genuine speech left of the threshold is "
+        "rejected, and spoofs right of it are accepted."
+    ),
     "learning_curves": "The kept model of each step is that of its best epoch, not its last.",
 }
 _MAX_ANNOTATED_TASKS = 8
@@ -37,7 +42,11 @@ _MAX_TASKS_BY_END = 8
 
 
 def draw_figures(
-    merged: Merged, sequences: Sequences, curves: pd.DataFrame, history: pd.DataFrame
+    merged: Merged,
+    sequences: Sequences,
+    curves: pd.DataFrame,
+    bins: pd.DataFrame,
+    history: pd.DataFrame,
 ) -> dict[str, bytes]:
     """The content of each figure's PNG and PDF file, by file name.
 
@@ -45,6 +54,7 @@ def draw_figures(
         merged: For titles.
         sequences: Those of the first `MAX_METHODS` methods are drawn.
         curves: `Finals.curves`.
+        bins: `Scores.histograms`.
         history: From `mean_history`.
     """
     methods = list(sequences.by_method)[:MAX_METHODS]
@@ -60,7 +70,8 @@ def draw_figures(
         drawings["forgetting_curves"] = partial(_forgetting_curves, merged, shown)
     if shown.only_ordering is None and len(sequences.tasks) <= _MAX_TASKS_BY_END:
         drawings["ae_by_first_and_last"] = partial(_ae_by_first_and_last, merged, shown)
-    for draw, table in ((det_curves, curves), (learning_curves, history)):
+    from_tables = (det_curves, curves), (score_histograms, bins), (learning_curves, history)
+    for draw, table in from_tables:
         if len(table) and len(own := table[table["method"].isin(methods)]):
             drawings[draw.__name__] = partial(draw, merged, own, methods)
     return render(drawings)

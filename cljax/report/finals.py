@@ -1,31 +1,23 @@
-"""What needs the final models' scores: DET curves, and intervals over test speakers.
-
-A large run has too many score files to read for each report, so a seeded sample stands for them.
-"""
+"""What needs the final models' scores: DET curves, and intervals over test speakers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from cljax.data.corpus import GENUINE, SPOOF
-from cljax.errors import InputError
 from cljax.metrics import bootstrap
 from cljax.metrics.detection import det_curve, eer
 from cljax.metrics.significance import CONFIDENCE
 from cljax.report.merged import Merged
+from cljax.report.score_files import WORK_PER_TASK, read_scores, read_trials, sampled, score_files
 from cljax.report.sequences import SEQUENCE_KEY, Sequences
-from cljax.runs.layout import SCORES_FILE, RunPaths
 from cljax.runs.measures import known_text
-from cljax.runs.results import BASELINES, POOLED, UTTERANCES_FILE, read_written
-from cljax.train.plan import START
+from cljax.runs.results import BASELINES, POOLED
 
-WORK_LIMIT = 8_000_000
-"""For all models together, in units of what it takes to read and sort one score."""
-_WORK_PER_TASK, _WORK_PER_SPEAKER = 1500, 50
+_WORK_PER_SPEAKER = 50
 # Dense near zero, where the curves of good detectors bend.
 _GAPS = np.linspace(-1, 1, 161) ** 3
 _TAILS = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
@@ -60,11 +52,12 @@ class _Sample(NamedTuple):
 
 
 def collect_finals(merged: Merged, sequences: Sequences) -> Finals:
-    """Reads the scores of as many final models as `WORK_LIMIT` allows, one per method at least."""
-    models = _score_files(merged, sequences.metrics[SEQUENCE_KEY])
+    """Reads the scores of a sample of each method's final models."""
+    models = score_files(merged, sequences.metrics[SEQUENCE_KEY])
     if models.empty:
         return Finals(pd.DataFrame(), pd.DataFrame(), pd.DataFrame())
-    trials = _trials(merged, sequences.tasks, models["path"].iloc[0])
+    trials = read_trials(merged, sequences.tasks, models["path"].iloc[0], "speaker")
+    trials = trials.assign(speaker=known_text(trials["speaker"]))
     learned = trials["task"].isin(sequences.tasks).to_numpy()
     trials, count = trials[learned].reset_index(drop=True), len(trials)
     labels, of_task = trials["label"].to_numpy(), trials.groupby("task").indices
@@ -72,13 +65,11 @@ def collect_finals(merged: Merged, sequences: Sequences) -> Finals:
     panels |= {POOLED: np.arange(len(trials))} if len(panels) > 1 else {}
     resamplings, speakers = _resample(trials, sequences.tasks)
 
-    work = count + _WORK_PER_TASK * len(panels)
+    work = count + WORK_PER_TASK * len(panels)
     work += _WORK_PER_SPEAKER * sum(each.picks.shape[1] for each in resamplings)
-    allowed = max(1, WORK_LIMIT // (work * models["method"].nunique()))
     curves, samples, by_method = [], {}, sequences.by_method
-    for method, shuffled in _shuffled(models).groupby("method", sort=False):
-        chosen = shuffled[:allowed]
-        scores = [_read_scores(path, count)[learned] for path in chosen["path"]]
+    for method, chosen in sampled(models, work):
+        scores = [read_scores(path, count)[learned] for path in chosen["path"]]
         for task, rows in panels.items():
             rates = np.mean([det_curve(x[rows], labels[rows], _GAPS) for x in scores], axis=0)
             curves += [(method, task, len(scores), *point) for point in rates.T]
@@ -89,45 +80,6 @@ def collect_finals(merged: Merged, sequences: Sequences) -> Finals:
             samples[method] = _Sample(ae, cases, _shifts(scores, resamplings))
     columns = ["method", "task", "models", "false_accept", "false_reject"]
     return Finals(pd.DataFrame(curves, columns=columns), _intervals(samples), speakers)
-
-
-def _score_files(merged: Merged, keys: pd.DataFrame) -> pd.DataFrame:
-    """The sequences whose final scores are in one of the runs, with their `path`."""
-    paths = {}
-    for folder, spec in merged.runs.items():
-        for sequence in spec.sequences:
-            path = RunPaths(folder).result(sequence.nodes()[-1]) / SCORES_FILE
-            if path.exists():
-                heard = [task for task in sequence.ordering if task != START or START in spec.tasks]
-                paths[sequence.name, "-".join(heard), sequence.seed] = path
-    found = [paths.get(key) for key in keys.itertuples(index=False, name=None)]
-    return keys.assign(path=found).dropna()
-
-
-def _shuffled(models: pd.DataFrame) -> pd.DataFrame:
-    """Method by method, all in one random order of orderings and seeds, so samples stay paired."""
-    cases = models.groupby(["ordering", "seed"]).ngroup().to_numpy()
-    turns = np.random.default_rng(0).permutation(cases.max() + 1)[cases]
-    return models.iloc[np.lexsort([turns, pd.factorize(models["method"])[0]])]
-
-
-def _trials(merged: Merged, tasks: Sequence[str], any_scores: Path) -> pd.DataFrame:
-    """The `task`, `label` and `speaker` of each score. Merged runs share them."""
-    path = next(iter(merged.files(UTTERANCES_FILE)), any_scores)
-    trials = read_written(path, ("task", "label"), also=lambda name: name == "speaker")
-    if (trials.groupby("task")["label"].nunique().reindex(tasks) != 2).any():
-        raise InputError(f"{path} does not list both classes of every task. Restore the file.")
-    return trials.assign(speaker=known_text(trials.reindex(columns=["speaker"])["speaker"]))
-
-
-def _read_scores(path: Path, count: int) -> np.ndarray:
-    scores = read_written(path, ["score"])["score"].to_numpy()
-    if len(scores) != count or not np.isfinite(scores).all():
-        raise InputError(
-            f"{path} does not hold a finite score for each of the {count:,} test utterances. "
-            "Delete its folder to train it again."
-        )
-    return scores
 
 
 def _resample(
@@ -161,13 +113,13 @@ def _shifts(scores: list[np.ndarray], resamplings: list[bootstrap.Resampling]) -
 def _intervals(samples: dict[str, _Sample]) -> pd.DataFrame:
     baseline = next((name for name in BASELINES if name in samples), None)
     rows = []
-    for method, (ae, sampled, shifts) in samples.items():
+    for method, (ae, cases, shifts) in samples.items():
         bounds = np.quantile(ae.mean() + shifts, _TAILS).clip(0, 1)
         paired: list[object] = ["", np.nan, np.nan, np.nan]
         if baseline and method != baseline:
             base = samples[baseline]
-            if sampled == base.sampled and ae.index.equals(base.ae.index):
+            if cases == base.sampled and ae.index.equals(base.ae.index):
                 lead = ae.mean() - base.ae.mean()
                 paired = [baseline, lead, *np.quantile(lead + shifts - base.shifts, _TAILS)]
-        rows.append((method, len(ae), len(sampled), ae.mean(), *bounds, *paired))
+        rows.append((method, len(ae), len(cases), ae.mean(), *bounds, *paired))
     return pd.DataFrame(rows, columns=_INTERVAL_COLUMNS)

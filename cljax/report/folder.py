@@ -19,8 +19,11 @@ from cljax.report.figures import CAPTIONS, MAX_METHODS, draw_figures
 from cljax.report.finals import collect_finals
 from cljax.report.merged import Merged, merge_runs
 from cljax.report.page import Pages, Section, to_html, to_markdown
+from cljax.report.score_tables import score_tables
+from cljax.report.scores import collect_scores
 from cljax.report.sequences import SEQUENCE_KEY, collect_sequences
 from cljax.report.settings import settings_tables
+from cljax.report.split_counts import collect_counts, counts_table
 from cljax.report.statistics import compare_with_baseline, summarise
 from cljax.report.tables import build_warnings, forgetting_tables, result_tables, titled
 from cljax.report.tensorboard import write_curves
@@ -33,6 +36,7 @@ INVENTORY_FILE = ".cljax-report"
 _FIGURES_BY_HEADING = {
     "Forgetting": ("eer_matrices", "forgetting_curves", "ae_by_first_and_last"),
     "One threshold": ("det_curves",),
+    "Scores": ("score_histograms",),
     "Training": ("learning_curves",),
 }
 
@@ -77,6 +81,7 @@ def write_report(paths: Sequence[Path], out: Path, *, tensorboard: Path | None =
     if tensorboard is not None:
         write_curves(merged, Path(tensorboard))
     details, finals = collect_details(merged, sequences), collect_finals(merged, sequences)
+    scores, counts = collect_scores(merged, sequences), collect_counts(merged)
     methods = list(sequences.by_method)
     history = mean_history(
         merged.read_history(also=lambda name: name in ("dev_eer", LOSS)), methods
@@ -95,19 +100,21 @@ def write_report(paths: Sequence[Path], out: Path, *, tensorboard: Path | None =
         "Unseen tasks": unseen_tables(merged, sequences, unseen),
         "Forgetting": forgetting_tables(merged, sequences),
         "One threshold": detail_tables.threshold_tables(merged, sequences, details, summary),
+        "Scores": score_tables(merged, sequences, scores),
         "Kinds of spoof": detail_tables.breakdown_tables(merged, sequences, details),
         "Test speakers": detail_tables.speaker_tables(merged, finals),
         "Before learning": [detail_tables.unseen_table(merged, sequences, details)],
         "Routing": detail_tables.routing_tables(merged, sequences, details, summary),
         "Training": [],
         "Diagnostics": diagnostic_tables(merged),
+        "Data": [counts_table(merged, counts)],
         "Settings and versions": settings_tables(merged),
     }
     warnings = build_warnings(merged, sequences) + choice_warnings(merged, choices)
     warnings += detail_tables.detail_warnings(merged, sequences, details)
     if len(methods) > MAX_METHODS:
         warnings.append(f"The figures show the first {MAX_METHODS} of {len(methods)} methods.")
-    figures = draw_figures(merged, sequences, finals.curves, history)
+    figures = draw_figures(merged, sequences, finals.curves, scores.histograms, history)
     pages = _pages(merged, tables_by_heading, figures, warnings)
 
     frames = {
@@ -123,6 +130,10 @@ def write_report(paths: Sequence[Path], out: Path, *, tensorboard: Path | None =
         "bootstrap": finals.intervals,
         "speakers": finals.speakers,
         "det_curves": finals.curves,
+        "detection_costs": scores.costs,
+        "score_histograms": scores.histograms,
+        "worst_files": scores.worst,
+        "split_counts": counts,
         "learning_curves": history,
     }
     data = {"sequences": sequences.metrics} | {

@@ -13,7 +13,7 @@ from cljax.errors import InputError
 from cljax.metrics.bootstrap import resample_speakers
 from cljax.metrics.detection import eer
 from cljax.metrics.threshold import threshold
-from cljax.report import finals, write_report
+from cljax.report import score_files, write_report
 from cljax.runs.layout import RunPaths
 from cljax.runs.store import read_outcome
 from cljax.sweeps.experiment import Experiment
@@ -124,7 +124,7 @@ def test_intervals_are_percentiles_of_the_ae_of_resampled_speakers(run, report):
 
 
 def test_a_large_run_reads_a_sample_but_keeps_the_ae_of_all(run, report, tmp_path, monkeypatch):
-    monkeypatch.setattr(finals, "WORK_LIMIT", 1)
+    monkeypatch.setattr(score_files, "WORK_LIMIT", 1)
     sampled = write_report([run], tmp_path)
     rows = sampled.data["bootstrap"]
     assert rows[["n", "resampled"]].to_numpy().tolist() == [[2, 1], [2, 1]]

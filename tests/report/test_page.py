@@ -48,7 +48,13 @@ def own(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Figure, "savefig", keep)
         main(["report", str(folder), f"--out={folder}/out", f"--tensorboard={folder}/board"])
-    stems = ("eer_matrices", "forgetting_curves", "det_curves", "learning_curves")
+    stems = (
+        "eer_matrices",
+        "forgetting_curves",
+        "det_curves",
+        "score_histograms",
+        "learning_curves",
+    )
     return folder, dict(zip(stems, drawn[::2], strict=True))
 
 
@@ -72,7 +78,9 @@ def test_names_stay_text_and_own_data_is_no_benchmark(own):
     assert not re.search("remasc|rami|environment|simulated|caveat", " ".join(texts), re.IGNORECASE)
     assert f",'{ATTACK}," in (out / "eer_by_group.csv").read_text()
     assert r'"\&amp;-{}-' in (out / "final_eer.tex").read_text()
-    for figure in list(own[1].values())[1:]:
+    titles = [panel.get_title() for panel in own[1]["score_histograms"].axes]
+    assert ["".join(title.split()) for title in titles] == ["".join(x.split()) for x in METHODS]
+    for figure in (figure for stem, figure in own[1].items() if stem.endswith("curves")):
         labels = figure.legends[0].get_texts()
         assert [label.get_text() for label in labels] == METHODS
         assert not any(label.get_parse_math() for label in labels)

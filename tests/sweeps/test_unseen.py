@@ -101,6 +101,11 @@ def test_an_update_scores_it_after_the_earlier_steps_too(home, rows, run, capsys
     assert f"unseen task 3: {ours.eer.iloc[1]:.2%}" in capsys.readouterr().out
     report = write_report([home / "updated"], home / "of_update")
     assert report.data["unseen_tasks"].eer.tolist() == ours.eer.tolist()
+    assert load_run(home / "updated").spec.split_counts == {
+        "1": {"train": [4, 4], "dev": [4, 4]},
+        "2": {"train": [4, 4], "dev": [4, 4], "test": [4, 4]},
+        "3": {"test": [12, 12]},
+    }
 
 
 def test_a_corpus_to_test_on_leaves_the_training_rows_as_they_are(tmp_path):
