@@ -224,6 +224,11 @@ class OwnOptions(BackboneOptions, SweepOptions, TableOptions):
     """A published detector's checkpoint, such as AASIST.pth, as the first task."""
     microphones: int | None = None
     """The channels that a model for arrays takes. By default the most that a file has."""
+    augment: Listed | None = None
+    """none, or some of crop,room,noise,rawboost,band,codec. By default all, or crop,noise for a
+    model for arrays."""
+    views: int | None = None
+    """How many versions of each training utterance are cached, itself included. By default 4."""
     references: bool = True
     """Also train the single-task and joint models, against which transfer is measured."""
 

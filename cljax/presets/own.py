@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rich.table import Column, Table
 
+from cljax.data.augmentation import KINDS, Augmentation
 from cljax.data.corpus import SPLITS, Corpus
 from cljax.data.listings import Reading
 from cljax.data.manifest import MAX_TASKS, OWN_COLUMNS, inspect_manifest
@@ -27,7 +28,7 @@ from cljax.strategies.base import BACKBONE
 from cljax.sweeps.experiment import Setup
 from cljax.sweeps.folder import stored_spec
 from cljax.systems import SYSTEMS, System
-from cljax.systems.base import ARRAY
+from cljax.systems.base import ARRAY, stored_augmentation
 from cljax.systems.registry import read_published, scales_of
 from cljax.train.methods import needs_of
 from cljax.train.plan import START
@@ -63,6 +64,7 @@ def place(options: OwnOptions, screen: Screen) -> Placed:
     folder = options.out or Path("runs", corpus.source.resolve().stem)
     system = min(candidates, key=lambda system: (ARRAY in system.parts) != (fewest > 1))
     system, stored = adjusted(system, options, folder), stored_spec(folder)
+    system = _trained_for_channels(system, options, stored)
     heard = system.preprocessing
     # A published detector keeps its way of hearing, as does a run that began with another.
     if not published and heard.holds_speech:
@@ -92,6 +94,25 @@ def place(options: OwnOptions, screen: Screen) -> Placed:
     _introduce(corpus, system, options, screen)
     references = options.references and len(corpus.tasks) > 1
     return Placed(experiment_of(options, setup, 1, references), folder)
+
+
+def _trained_for_channels(system: System, options: OwnOptions, stored: RunSpec | None) -> System:
+    """With balanced classes and augmentation. A run that has begun keeps what it had."""
+    # A room, a narrow band and distortion are the very signs of a replay, which arrays look for.
+    usual = Augmentation(("crop", "noise") if ARRAY in system.parts else KINDS)
+    augmentation = stored_augmentation(stored.settings) if stored else usual
+    if options.augment is not None:
+        words = set(joined(options.augment).lower().replace(",", " ").split())
+        kinds = (*(kind for kind in KINDS if kind in words), *sorted(words - set(KINDS)))
+        base = augmentation or usual
+        augmentation = None if words == {"none"} else dataclasses.replace(base, kinds=kinds)
+    if options.views is not None:
+        if augmentation is None:
+            raise InputError("`views=` needs augmentation. Leave it out, or give `augment=`.")
+        augmentation = dataclasses.replace(augmentation, views=options.views)
+    balanced = stored.settings["training"]["balance_classes"] if stored else True
+    schedule = dataclasses.replace(system.schedule, balance_classes=balanced)
+    return dataclasses.replace(system, schedule=schedule, augmentation=augmentation)
 
 
 def _candidates(options: OwnOptions, published: System | None) -> list[System]:
@@ -137,6 +158,9 @@ def _introduce(corpus: Corpus, system: System, options: OwnOptions, screen: Scre
         else f"at the {options.scale or 'small'} scale"
     )
     screen.say(f"Model: {system}, {size}. It hears each file's first {part}.")
+    if augmented := system.augmentation:
+        kinds = ", ".join(augmented.kinds)
+        screen.say(f"Training adds {augmented.views - 1} views of each file, with {kinds}.")
     if len(corpus.tasks) == 1:
         learned = corpus.table[corpus.table["task"].isin(corpus.tasks)]
         values = learned.drop(columns=OWN_COLUMNS).nunique()
