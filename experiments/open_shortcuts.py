@@ -53,8 +53,8 @@ def without_pauses(waveform: np.ndarray) -> np.ndarray:
     spectra = signal.stft(waveform, **STFT)[2] * IN_BAND[:, None]
     levels = decibels(np.sum(np.abs(spectra) ** 2, axis=0))
     loud = levels > np.percentile(levels, 90) - PAUSE_BELOW_DB
-    # Gaps as short as a stop consonant's closure belong to the speech.
-    return signal.istft(spectra[:, loud | ndimage.binary_closing(loud, np.ones(8))], **STFT)[1]
+    # Only the briefest dips stay, since a synthesiser's gaps are deeper than a room's.
+    return signal.istft(spectra[:, loud | ndimage.binary_closing(loud, np.ones(3))], **STFT)[1]
 
 
 def with_tilt(clip: np.ndarray, db_per_octave: float) -> np.ndarray:
