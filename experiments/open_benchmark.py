@@ -148,7 +148,7 @@ def load_tools(piper_python: Path, threads: int, transcribe: bool) -> None:
         try:
             importlib.import_module(module)
         except ImportError as error:
-            problems.append(f"{module} cannot be used ({error}). Run pip install '.[open]'.")
+            problems.append(f"{module} cannot be used ({error}). Install '.[open,torch]'.")
     try:
         run_piper(piper_python, [])
     except (OSError, InputError):
@@ -355,7 +355,7 @@ def main(
         piper_python: A Python interpreter that has piper-tts.
         vctk: vctk_codec_pairs.tar, which adds a task of unseen codecs.
         reader_seconds: How much of each reader's speech to use.
-        clip_seconds: Clips last this long, and up to twice as long.
+        clip_seconds: Clips last once to twice this long, unless their utterance is shorter.
         seed: Draws the voices, bit rates, noise and levels. The splits never change.
         threads: For the neural generators.
     """
