@@ -1,6 +1,7 @@
 """Builds the open benchmark: real generators' fakes of LibriSpeech, as a manifest for `cljax run`.
 
-    python experiments/open_benchmark.py LibriSpeech open --piper-python piper/bin/python
+    python experiments/open_benchmark.py LibriSpeech open --piper-python piper/bin/python \
+        --reader-seconds 10 --vctk vctk_codec_pairs.tar
 
 A vocoder, a formant synthesiser, a neural synthesiser and a neural codec are learned in turn. A
 further voice and a further bit rate have only test rows. This is not RAMI, and its figures do not
