@@ -75,11 +75,13 @@ def use_cheap_model(monkeypatch):
     monkeypatch.setattr("cljax.systems.malrad.MAlrad", CheapArrayModel)
 
 
-def train(manifest, folder, methods, orderings="", seeds=1, references=False, **changes):
+def train(manifest, folder, methods, orderings="", seeds=1, references=False, spec=None, **changes):
     """The changes are the system's."""
     corpus = dataclasses.replace(read_manifest(manifest), simulated=True)
     system = MAlradSystem(SIZES, Preprocessing(RATE_HZ, SAMPLES, microphones=2), SCHEDULE)
-    setup = Setup(corpus, dataclasses.replace(system, **changes), RunSpec(benchmark="remasc"))
+    setup = Setup(
+        corpus, dataclasses.replace(system, **changes), spec or RunSpec(benchmark="remasc")
+    )
     run_experiment(Experiment(setup, methods, orderings, seeds, references), folder)
     return folder
 

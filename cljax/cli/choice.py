@@ -35,8 +35,8 @@ class DetectorChoice(ModelChoice):
     """A trained model, and how its threshold is set."""
 
     false_accept_rate: float | None = None
-    """Set the threshold to accept at most this fraction of each task's dev spoofs, such as 0.01.
-    By default it is at the equal-error point."""
+    """Set the threshold to accept at most this fraction of the dev spoofs, such as 0.01. By default
+    it is at the equal-error point."""
 
 
 def chosen_model(options: ModelChoice) -> "Saved":
@@ -63,9 +63,9 @@ def chosen_detector(options: DetectorChoice) -> "Detector":
         if rate is not None:
             point = saved.operating_point(rate)
             print(
-                f"The threshold is {point.threshold:.6g}. On the last task's dev set it accepts "
-                f"{point.false_accept:.2%} of the spoofs and rejects {point.false_reject:.2%} of "
-                "the genuine speech.",
+                f"The threshold is {point.threshold:.6g}. On the dev data of task "
+                f"{', '.join(point.tasks)} it accepts {point.false_accept:.2%} of the spoofs and "
+                f"rejects {point.false_reject:.2%} of the genuine speech.",
                 file=sys.stderr,
             )
         return saved.detector(options.backbone, rate)

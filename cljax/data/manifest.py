@@ -70,10 +70,11 @@ def inspect_manifest(
         [found for each in given for found in read_listings(each, reading, ("label",))]
         for given in (paths, _paths(test_on))
     )
-    alone, distinct = len(listings) == 1, _distinct_names(listings + tested)
+    # A task's name seeds its training, so a corpus to test on must not change it.
+    alone, distinct = len(listings) == 1, _distinct_names(listings)
     parts, problems, remarks, damaged = [], [], list[str](), set[str]()
     published = set[str]()
-    for listing, name in zip(listings, distinct, strict=False):
+    for listing, name in zip(listings, distinct, strict=True):
         if alone:
             name = default_task or (name if listing.is_asvspoof else "1")
         elif listing.is_one_split:
@@ -101,7 +102,8 @@ def inspect_manifest(
             rows if alone or listing.is_asvspoof else rows.assign(id=name + "/" + rows["id"])
         )
     listed = {title for part in parts for title in part["task_title"].unique()}
-    for listing, name in zip(tested, distinct[len(listings) :], strict=True):
+    further = _distinct_names(listings + tested)[len(listings) :]
+    for listing, name in zip(tested, further, strict=True):
         rows, faults, tasks = _for_testing(listing, reading.task_column, name)
         damaged |= tasks
         problems += [f"{listing.source}, {fault}" for fault in faults]

@@ -38,10 +38,11 @@ def fill_splits(table: pd.DataFrame) -> Filled:
     splits, labels = table["split"].to_numpy(object, copy=True), table["label"].to_numpy()
     speakers = speaker_names(table).to_numpy(object)
     paths = table["path"].to_numpy(object)
-    draws, problems, remarks = [], {}, []
+    draws, problems, remarks, learned = [], {}, [], np.ones(len(table), bool)
     for task, rows in table.groupby("task_title", sort=False).indices.items():
         given = splits[rows]
         if (given == "test").all():
+            learned[rows] = False
             continue
         lacking = tuple(split for split in HELD_OUT_BANDS if split not in given)
         rows = rows[(given == "train") | (given == "")]
@@ -80,7 +81,7 @@ def fill_splits(table: pd.DataFrame) -> Filled:
             "No speakers are named, so test files are drawn by file name. If a speaker has "
             "several files, test EERs may be too low: add a speaker column."
         )
-    return Filled(splits, problems, remarks + _speaker_remarks(speakers, splits))
+    return Filled(splits, problems, remarks + _speaker_remarks(speakers[learned], splits[learned]))
 
 
 def speaker_names(table: pd.DataFrame) -> pd.Series:

@@ -99,7 +99,9 @@ def place(options: OwnOptions, screen: Screen) -> Placed:
 def _trained_for_channels(system: System, options: OwnOptions, stored: RunSpec | None) -> System:
     """With balanced classes and augmentation. A run that has begun keeps what it had."""
     # A room, a narrow band and distortion are the very signs of a replay, which arrays look for.
-    usual = Augmentation(("crop", "noise") if ARRAY in system.parts else KINDS)
+    usual = system.augmentation or Augmentation(
+        ("crop", "noise") if ARRAY in system.parts else KINDS
+    )
     augmentation = stored_augmentation(stored.settings) if stored else usual
     if options.augment is not None:
         words = set(joined(options.augment).lower().replace(",", " ").split())

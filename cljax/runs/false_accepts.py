@@ -16,34 +16,32 @@ from cljax.runs.layout import DEV_SCORES_FILE, RunPaths
 from cljax.runs.names import TaskNames
 from cljax.runs.results import read_written
 from cljax.runs.spec import RunSpec
-from cljax.train.plan import TaskSequence
+from cljax.train.plan import START, Node
 
 
 class OperatingPoint(NamedTuple):
-    """A threshold, and its error rates on the dev set of the last task."""
+    """A threshold, the tasks whose dev sets fixed it, and its error rates on those together."""
 
     threshold: float
+    tasks: list[str]
     false_reject: float
     false_accept: float
 
 
-def operating_point(
-    folder: Path, spec: RunSpec, sequence: TaskSequence, rate: float
-) -> OperatingPoint:
-    """Where no learned task's dev spoofs, as scored when it was learned, pass at over `rate`."""
+def operating_point(folder: Path, spec: RunSpec, node: Node, rate: float) -> OperatingPoint:
+    """Where no task's dev spoofs pass at over `rate`, among those that this very model scored."""
     if not isinstance(rate, Real) or not 0 < rate < 1:
         raise InputError(
             f"`false_accept_rate=` must be a fraction between 0 and 1, such as 0.01, not {rate!r}."
         )
-    devs = {
-        node.prefix[-1]: _read(folder, spec, RunPaths(folder).result(node) / DEV_SCORES_FILE)
-        for node in sequence.nodes()[spec.starts_unheard :]
-    }
-    if not devs:
+    if spec.starts_unheard and node.prefix == (START,):
         raise InputError(
             f"{folder} has no recordings of the published detector's task, and so no dev scores "
             "for it. Choose a model that has learned a later task."
         )
+    scored = _read(folder, spec, RunPaths(folder).result(node) / DEV_SCORES_FILE)
+    tasks = scored.get("task", np.full(len(scored), node.prefix[-1]))
+    devs = {TaskNames(spec).shown(task): dev for task, dev in scored.groupby(tasks, sort=False)}
     spoofs = {task: int((dev["label"] == SPOOF).sum()) for task, dev in devs.items()}
     task, fewest = min(spoofs.items(), key=lambda item: item[1])
     if fewest < spoofs_needed(rate):
@@ -51,12 +49,12 @@ def operating_point(
         higher = f", or give `false_accept_rate={least:g}` or more" * (least < 1)
         raise InputError(
             f"A false-accept rate of {rate:g} needs {spoofs_needed(rate):,.0f} dev spoofs, and "
-            f"task {TaskNames(spec).shown(task)} of {folder} has {fewest:,}. "
+            f"task {task} of {folder} has {fewest:,}. "
             f"Train with a larger dev set{higher}."
         )
     threshold = max(false_accept_threshold(x["score"], x["label"], rate) for x in devs.values())
-    last = devs[sequence.ordering[-1]]
-    return OperatingPoint(threshold, *error_rates(last["score"], last["label"], threshold))
+    errors = error_rates(scored["score"], scored["label"], threshold)
+    return OperatingPoint(threshold, list(devs), *errors)
 
 
 def _read(folder: Path, spec: RunSpec, path: Path) -> pd.DataFrame:
@@ -72,9 +70,11 @@ def _read(folder: Path, spec: RunSpec, path: Path) -> pd.DataFrame:
         )
     damaged = InputError(f"{path} is damaged. Restore it, or delete its folder to train it again.")
     try:
-        dev = read_written(path, ["label", "score"])
+        dev = read_written(path)
     except InputError as error:
         raise damaged from error
+    if not {"label", "score"} <= set(dev):
+        raise damaged
     if set(dev["label"]) != {GENUINE, SPOOF} or not np.isfinite(dev["score"]).all():
         raise damaged
     return dev.astype({"score": np.float32})  # The text is the shortest that gives back a float32.

@@ -105,7 +105,7 @@ class Run:
         """The least score that counts as genuine, fixed on the dev sets of the prefix's tasks.
 
         It is their equal-error point, or else accepts at most `false_accept_rate` of the spoofs
-        in each.
+        in each that this model scored. After an update that is the last task's alone.
         """
         saved = self.find(method, prefix, seed)
         if false_accept_rate is not None:

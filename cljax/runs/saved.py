@@ -84,8 +84,8 @@ class Saved:
         return system
 
     def operating_point(self, false_accept_rate: float) -> OperatingPoint:
-        """The threshold for a false-accept rate on every learned task's dev set."""
-        return operating_point(self.folder, self.spec, self.sequence, false_accept_rate)
+        """The threshold for a false-accept rate on the dev sets that this model scored."""
+        return operating_point(self.folder, self.spec, self.node, false_accept_rate)
 
     def detector(
         self, backbone: Path | str | None = None, false_accept_rate: float | None = None
@@ -96,7 +96,7 @@ class Saved:
         origin |= {"ordering": self.node.ordering, "seed": self.sequence.seed}  # type: ignore[dict-item]
         recorded = {k: getattr(spec, k) for k in ("task_titles", "simulated", "data_fingerprint")}
         if false_accept_rate is not None:
-            threshold = self.operating_point(false_accept_rate).threshold
+            threshold, recorded["false_accept_tasks"], *_ = self.operating_point(false_accept_rate)
             recorded["false_accept_rate"] = float(false_accept_rate)
         return Detector(
             self.system(backbone),

@@ -22,6 +22,7 @@ from cljax.sweeps.experiment import Experiment, Plan, plan
 from cljax.sweeps.leaks import NOTHING_HEARD, Heard, check_leaks, write_heard
 from cljax.sweeps.tuning import with_faster_form
 from cljax.train.devices import Hardware
+from cljax.train.plan import SINGLE
 from cljax.train.problem import Problem
 from cljax.train.store import Hosts
 from cljax.train.sweep import ON_ONE_HOST, Keeping, Sweep
@@ -144,4 +145,6 @@ def run_experiment(
         sweep.run(partial(show, "Training"))
         if problem.selection == "dev":
             rivals = [setup.methods(name)[0] for name in swept_with(spec, planned.spec.methods)]
+            if spec.own_data and len(spec.tasks) > 1:
+                rivals += [method for method in planned.methods if method.name != SINGLE]
             score_on_dev(rivals, spec, problem, sweep, RunPaths(folder), hosts)

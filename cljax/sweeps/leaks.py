@@ -93,13 +93,19 @@ def check_leaks(
         "Delete a row of each pair, or give both one split in a split column:",
         [f"{named(one)} is {named(other)}" for one, other in copies[~published]],
     )
-    remarks, shared = list(corpus.remarks), _shared_speakers(heard)
+    remarks, shared = list(corpus.remarks), _shared_speakers(heard, corpus.unseen_tasks)
+    for task in corpus.unseen_tasks:
+        if known := _speakers(heard, "train") & _speakers(heard.of_tasks((task,)), "test"):
+            remarks.append(
+                f"The unseen task {corpus.task_titles[task]} has {len(known):,} speakers who are "
+                "trained on, so its EER may be too low."
+            )
     if len(copies):
         remarks.append(
             f"The corpus's own lists, which are kept, have {len(copies):,} pairs of recordings "
             f"with the same audio in two splits, such as {table['id'].iloc[copies[0, 0]]}."
         )
-    if across := shared - _shared_speakers(now):
+    if across := shared - _shared_speakers(now, corpus.unseen_tasks):
         remarks.append(
             f"Test EERs may be too low: with the earlier tasks, {len(across):,} more test speakers "
             "are also trained on."
@@ -144,6 +150,12 @@ def _copies(heard: Heard) -> np.ndarray:
     return pairs[bits <= np.choose(genuine, [MAX_BITS_SPOOFED, MAX_BITS_MIXED, MAX_BITS_GENUINE])]
 
 
-def _shared_speakers(heard: Heard) -> set[int]:
-    trained, tested = (heard.speaker[heard.split == SPLITS.index(s)] for s in ("train", "test"))
-    return set(np.intersect1d(trained, tested).tolist()) - {0}
+def _speakers(heard: Heard, split: str) -> set[int]:
+    return set(np.unique(heard.speaker[heard.split == SPLITS.index(split)]).tolist()) - {0}
+
+
+def _shared_speakers(heard: Heard, unseen: tuple[str, ...]) -> set[int]:
+    """Those in both the training and the test sets of the tasks that are learned."""
+    rows = ~np.isin(heard.task, _digests(pd.Series(unseen)))
+    learned = Heard(*(column[rows] for column in heard))
+    return _speakers(learned, "train") & _speakers(learned, "test")

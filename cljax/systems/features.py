@@ -205,7 +205,7 @@ class FeatureCache:
             raise InputError(
                 f"The features of task {'+'.join(tasks)} take {size / 1e9:.3g} GB, and there is "
                 f"room for {max(room, 0) / 1e9:.3g}. Raise `cache_gb=`, or set CLJAX_CACHE to a "
-                "larger disk."
+                "larger disk." + " Fewer `views=` take less." * (self.views > 1)
             )
         if not all_fits:
             cache_space.release("features")

@@ -14,6 +14,7 @@ from tiny_recordings import manifest, train, use_cheap_model, write_recordings
 from cljax import Detector, load_run
 from cljax.cli import main
 from cljax.metrics.threshold import false_accept_threshold, spoofs_needed
+from cljax.runs.spec import RunSpec
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "run-format-1"
 SCORES = st.lists(st.sampled_from([-2, 0, 1, 1 + 2**-23, 1 + 2**-22, 7]), min_size=1, max_size=12)
@@ -46,7 +47,8 @@ def home(tmp_path_factory):
         manifest(own[own.split == "dev"], folder / f"dev_{task}.csv")
     with pytest.MonkeyPatch.context() as patch:
         use_cheap_model(patch)
-        train(manifest(rows, folder / "all.csv"), folder / "run", "naive")
+        own = RunSpec(own_data=True)
+        train(manifest(rows, folder / "all.csv"), folder / "run", "naive", spec=own)
         yield folder
 
 
@@ -68,22 +70,24 @@ def test_score_accepts_that_share_of_the_dev_spoofs(home, capsys):
         assert f"accepts {rate:.2%} of the spoofs" in capsys.readouterr().err
 
 
-def test_every_task_meets_the_rate_also_after_an_update_and_an_export(home):
-    spoofs = [spoof_scores(scored(home, *x)) for x in ((1, "1"), (2, "1-2"))]
+def test_the_final_model_meets_the_rate_on_every_task_and_an_update_on_its_own(home):
+    spoofs = [spoof_scores(scored(home, *x)) for x in ((1, "1-2"), (2, "1-2"))]
     threshold = load_run(home / "run").threshold("naive", "1-2", false_accept_rate=0.25)
     assert max(np.mean(each >= threshold) for each in spoofs) == 0.25
     new, exported = home / "updated", home / "exported"
     main(["update", str(home / "run"), str(home / "2.csv"), "--ordering", "1", "--out", str(new)])
-    assert Detector.from_run(new, false_accept_rate=0.25).threshold == threshold
+    threshold = Detector.from_run(new, false_accept_rate=0.25).threshold
+    assert np.mean(spoofs[1] >= threshold) == 0.25
     assert Detector.from_run(new).threshold != threshold
     main(["export", str(new), "--out", str(exported), "--false-accept-rate", "0.25"])
     about = json.loads((exported / "detector.json").read_text())
     assert (about["threshold"], about["false_accept_rate"]) == (threshold, 0.25)
+    assert about["false_accept_tasks"] == ["2"]
 
 
 def test_a_rate_that_cannot_be_met_is_refused(home, capsys):
     run, damaged = home / "run", shutil.copytree(home / "run", home / "damaged")
-    (damaged / "trainings/naive/1/seed_0/dev_scores.csv").write_text("label,score\n0,1\n")
+    (damaged / "trainings/naive/1-2/seed_0/dev_scores.csv").write_text("label,score\n0,1\n")
     for cause, (folder, *options) in {
         f"needs 100 dev spoofs, and task 1 of {run} has 4": (run, "0.01"),
         "--false-accept-rate 0.25 or more": (run, "0.2"),

@@ -14,6 +14,7 @@ from cljax.data.manifest import read_manifest
 from cljax.errors import InputError
 from cljax.metrics.detection import eer
 from cljax.report import write_report
+from cljax.sweeps.leaks import check_leaks
 
 METHODS = "ewc(strength=1|100)"
 
@@ -142,3 +143,22 @@ def test_what_cannot_be_unseen_is_refused(tmp_path):
     }.items():
         with pytest.raises(InputError, match=cause):
             read_manifest(write_manifest(tmp_path, listed), test_on=test_on)
+
+
+def test_an_unseen_tasks_known_speakers_are_no_caveat_on_the_learned_ones(tmp_path):
+    rows = write_recordings(tmp_path, (1, 2))
+    rows["speaker"] = rows["split"].where(rows["task"] == 1, "train")
+    rows = rows[(rows["task"] == 1) | (rows["split"] == "test")]
+    checked = check_leaks(read_manifest(manifest(rows, tmp_path / "all.csv")), tmp_path / "run")
+    assert checked.shared_speakers == 0
+    assert [remark[:32] for remark in checked.remarks] == ["The unseen task 2 has 1 speakers"]
+
+
+def test_a_corpus_to_test_on_renames_no_learned_task(tmp_path):
+    rows = write_recordings(tmp_path, (1, 2, 3))
+    rows["path"] = "../" + rows["path"]
+    *learned, tested = (
+        manifest(rows[rows["task"] == task].drop(columns="task"), tmp_path / f"task_{task}" / name)
+        for task, name in ((1, "meta.csv"), (2, "car.csv"), (3, "meta.csv"))
+    )
+    assert read_manifest(learned, test_on=tested).tasks == ("meta", "car")
