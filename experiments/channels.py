@@ -4,7 +4,7 @@
 
 It passes a sample of the test clips through a phone band, a room, babble and AAC. It trains with
 and without augmentation, and prints each final detector's errors at its own dev threshold.
-docs/open-benchmark.md gives the figures to expect.
+Give --development while you change anything. docs/open-benchmark.md has the figures to expect.
 """
 
 import io
