@@ -17,22 +17,17 @@ import pyroomacoustics as pra
 import soundfile
 import soxr
 import tyro
+from open_benchmark import read
+from open_shortcuts import RATE_HZ
 from scipy import signal
 
 import cljax
-from cljax.data.decoding import read_recording
 from cljax.errors import InputError
 from cljax.files import atomic
 from cljax.metrics.detection import eer
 from cljax.screen import Screen
 
-RATE_HZ = 16_000
 BABBLE_TALKERS, BABBLE_BELOW_DB = 4, 15
-
-
-def read(file: Path | bytes) -> np.ndarray:
-    recording = read_recording(file)
-    return soxr.resample(recording.waveform.mean(0), recording.sample_rate_hz, RATE_HZ)
 
 
 def phone(clip: np.ndarray) -> np.ndarray:

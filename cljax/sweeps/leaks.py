@@ -40,8 +40,8 @@ class Heard(NamedTuple):
     label: np.ndarray
     speaker: np.ndarray
 
-    def of_tasks(self, tasks: tuple[str, ...]) -> "Heard":
-        rows = np.isin(self.task, _digests(pd.Series(tasks)))
+    def of_tasks(self, tasks: tuple[str, ...], *, invert: bool = False) -> "Heard":
+        rows = np.isin(self.task, _digests(pd.Series(tasks)), invert=invert)
         return Heard(*(column[rows] for column in self))
 
 
@@ -156,6 +156,5 @@ def _speakers(heard: Heard, split: str) -> set[int]:
 
 def _shared_speakers(heard: Heard, unseen: tuple[str, ...]) -> set[int]:
     """Those in both the training and the test sets of the tasks that are learned."""
-    rows = ~np.isin(heard.task, _digests(pd.Series(unseen)))
-    learned = Heard(*(column[rows] for column in heard))
+    learned = heard.of_tasks(unseen, invert=True)
     return _speakers(learned, "train") & _speakers(learned, "test")
