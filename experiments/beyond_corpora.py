@@ -2,10 +2,8 @@
 
     python experiments/beyond_corpora.py --speech LIBRISPEECH_FOLDER --out corpora
 
-Methods and settings are chosen on the `development` corpora, and reported on the `evaluation`
-ones. Those have other talkers and seeds, and rooms of the same kinds in other sizes. In `twins`,
-two of the four environments are lounges with the same kinds of noise, and differ in their size and
-their loudspeakers.
+Settings are chosen on `development`, and reported on `evaluation`. That has other talkers, rooms of
+the same kinds in other sizes, and loudspeakers and recorders of other kinds.
 """
 
 import dataclasses
@@ -16,17 +14,16 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from cljax import cli
 from cljax.data.simulation import SimulationSettings, simulate
+from cljax.data.simulation.environments import Environment
 
 DEVELOPMENT_SHARE_OF_TALKERS = 0.4
 SEEDS = {"development": 100, "evaluation": 200}
 ROOM_VARIATION = 0.25
-_, STUDY, LOUNGE, CAR = ENVIRONMENTS = SimulationSettings().environments
-TWIN = dataclasses.replace(LOUNGE, name="second lounge", loudspeakers=(2, 4, 4))
-LAYOUTS = {"rooms": ENVIRONMENTS, "twins": (LOUNGE, STUDY, TWIN, CAR)}
 REPLAYS = SimulationSettings(eval_utterances=160, talkers=66, sample_rate_hz=16_000)
-FAKES = {"train_utterances": 128, "dev_utterances": 48, "eval_utterances": 150}
+# By code, what stands in the evaluation corpus for each device of the development corpus.
+OTHER_LOUDSPEAKERS = {1: 7, 2: 9, 3: 8, 4: 6, 5: 10}
+OTHER_RECORDERS = {1: 4, 2: 5}
 
 
 def find_talkers(speech: Path) -> list[tuple[str, list[Path]]]:
@@ -40,23 +37,26 @@ def find_talkers(speech: Path) -> list[tuple[str, list[Path]]]:
     return list(talkers.items())
 
 
-def write_stage(speech: Path, seed: int, out: Path) -> None:
-    for number, (name, environments) in enumerate(LAYOUTS.items()):
-        # One generator for all environments, so that the twins change alike.
-        rooms = tuple(
-            e.varied(np.random.default_rng([seed, number]), ROOM_VARIATION) for e in environments
-        )
-        settings = dataclasses.replace(
-            REPLAYS, speech=speech, seed=seed + number, environments=rooms
-        )
-        simulate(settings, out / name)
-    options = FAKES | {"speech": speech, "seed": seed, "out": out / "fakes"}
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    cli.main(["simulate", "--corpus=deepfake", "--subtle", *flags])
+def with_other_equipment(environment: Environment) -> Environment:
+    return dataclasses.replace(
+        environment,
+        loudspeakers=tuple(OTHER_LOUDSPEAKERS[code] for code in environment.loudspeakers),
+        recorders=tuple(OTHER_RECORDERS[code] for code in environment.recorders),
+    )
+
+
+def settings_of(stage: str, speech: Path | None) -> SimulationSettings:
+    seed = SEEDS[stage]
+    rooms = [
+        room.varied(np.random.default_rng([seed, 0]), ROOM_VARIATION)
+        for room in REPLAYS.environments
+    ]
+    rooms = rooms if stage == "development" else [*map(with_other_equipment, rooms)]
+    return dataclasses.replace(REPLAYS, speech=speech, seed=seed, environments=tuple(rooms))
 
 
 def main(speech: Path, out: Path) -> None:
-    """Writes the corpora.
+    """Writes the two corpora.
 
     Args:
         speech: A folder of LibriSpeech with about a hundred talkers.
@@ -65,13 +65,13 @@ def main(speech: Path, out: Path) -> None:
     talkers = find_talkers(speech)
     order = np.random.default_rng(0).permutation(len(talkers))
     casts = np.split(order, [round(DEVELOPMENT_SHARE_OF_TALKERS * len(talkers))])
-    for (stage, seed), cast in zip(SEEDS.items(), casts, strict=True):
+    for stage, cast in zip(SEEDS, casts, strict=True):
         with tempfile.TemporaryDirectory() as links:
             for talker, files in (talkers[index] for index in cast):
                 Path(links, talker).mkdir()
                 for file in files:
                     Path(links, talker, file.name).symlink_to(file)
-            write_stage(Path(links), seed, out / stage)
+            simulate(settings_of(stage, Path(links)), out / stage)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from cljax.data.simulation.equipment import LOUDSPEAKERS, RECORDERS
+from cljax.data.simulation.equipment import REMASC_LOUDSPEAKERS, REMASC_RECORDERS
 from cljax.errors import InputError
 
 NoiseKind = Literal["rumble", "fan", "chatter", "music", "wind"]
@@ -136,6 +136,6 @@ def _drawn_environment(number: int, seed: int) -> Environment:
         room,
         noises=((main, 0), (second, rng.uniform(-18, 0))),
         snr_db=span((4, 28), (8, 12)),
-        loudspeakers=tuple(rng.choice(list(LOUDSPEAKERS), 2, replace=False).tolist()),
-        recorders=tuple(RECORDERS),
+        loudspeakers=tuple(rng.choice(REMASC_LOUDSPEAKERS, 2, replace=False).tolist()),
+        recorders=REMASC_RECORDERS,
     )

@@ -92,8 +92,17 @@ LOUDSPEAKERS = {
     3: Loudspeaker(Response((280, 6000), 4, ((400, 5), (2200, 7))), 1200, 1.2),  # small portable
     4: Loudspeaker(Response((160, 5500), 4, ((220, 6), (1500, -9))), 800, 0.4),  # larger portable
     5: Loudspeaker(Response((50, 3000), 2, ((130, 4), (900, -6))), 500, 0.3),  # in a car door
+    6: Loudspeaker(Response((45, 20000), 2, ((2500, -1.5),)), 1500, 0.1),  # studio monitor
+    7: Loudspeaker(Response((350, 12000), 3, ((1000, 4), (6000, -5))), 4000, 0.8),  # laptop
+    8: Loudspeaker(Response((70, 15000), 4, ((110, 4), (5000, 3))), 8000, 0.6),  # smart speaker
+    9: Loudspeaker(Response((450, 4500), 4, ((1000, 6), (2000, 6))), 700, 2.0),  # horn
+    10: Loudspeaker(Response((110, 13000), 2, ((300, 4), (3500, -6))), 2000, 0.4),  # television
 }
 RECORDERS = {
     1: Recorder(Response((40, 20000), 2), 50),  # field recorder
     2: Recorder(Response((180, 7500), 2, ((4000, 4),)), 38),  # pocket player
+    4: Recorder(Response((20, 20000), 1, ((6000, 2),)), 65),  # studio microphone
+    5: Recorder(Response((300, 3400), 6), 32),  # telephone line
 }
+REMASC_LOUDSPEAKERS, REMASC_RECORDERS = (1, 2, 3, 4, 5), (1, 2)
+"""The other codes are for kinds that ReMASC lacks, on which nothing here was developed."""

@@ -13,7 +13,7 @@ from cljax.data.remasc import (
     read_metadata,
 )
 from cljax.data.sampling import in_turns
-from cljax.data.simulation.equipment import LOUDSPEAKERS, RECORDERS
+from cljax.data.simulation.equipment import REMASC_LOUDSPEAKERS, REMASC_RECORDERS
 from cljax.data.simulation.settings import SimulationSettings
 from cljax.errors import raise_problems
 
@@ -64,8 +64,8 @@ def skeleton_rows(
             f"{column} {code}"
             for table, column, known in [
                 (rows, "environment", range(1, len(settings.environments) + 1)),
-                (replays, "source_recorder", [*RECORDERS, TEXT_TO_SPEECH]),
-                (replays, "playback", LOUDSPEAKERS),
+                (replays, "source_recorder", [*REMASC_RECORDERS, TEXT_TO_SPEECH]),
+                (replays, "playback", REMASC_LOUDSPEAKERS),
             ]
             for code in sorted(set(table[column]) - set(known))
         ],
