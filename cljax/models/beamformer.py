@@ -17,13 +17,14 @@ Weights = Float[Array, "part microphone frequency batch time"]
 
 
 def frame_spectra(
-    waveforms: Float[Array, "batch microphone sample"], fft_size: int
+    waveforms: Float[Array, "batch microphone sample"], fft_size: int, hops: int = 2
 ) -> Complex[Array, "batch microphone time frequency"]:
-    """The spectra of centred, half-overlapping, Hann-windowed frames."""
-    hop = fft_size // 2
-    padded = jnp.pad(waveforms, ((0, 0), (0, 0), (hop, hop)), mode="reflect")
-    halves = padded[..., : padded.shape[-1] // hop * hop].reshape(*padded.shape[:2], -1, hop)
-    frames = jnp.concatenate([halves[:, :, :-1], halves[:, :, 1:]], -1)
+    """The spectra of centred, Hann-windowed frames, each so many hops long."""
+    hop, half = fft_size // hops, fft_size // 2
+    padded = jnp.pad(waveforms, ((0, 0), (0, 0), (half, half)), mode="reflect")
+    parts = padded[..., : padded.shape[-1] // hop * hop].reshape(*padded.shape[:2], -1, hop)
+    count = parts.shape[2] - hops + 1
+    frames = jnp.concatenate([parts[:, :, start : start + count] for start in range(hops)], -1)
     window = np.hanning(fft_size + 1)[:-1].astype(np.float32).reshape(1, 1, 1, -1)
     return jnp.fft.rfft(frames * window)
 

@@ -15,12 +15,14 @@ from cljax.models.backbones.encoder import Encoded
 from cljax.models.backbones.frozen import normalise
 from cljax.models.compute import Compute
 from cljax.models.low_rank import LOW_RANK, LowRankUpdates
+from cljax.models.modulations import modulation_statistics
 from cljax.models.output import Output
 from cljax.models.prompts import unit
 
 Inputs = dict[str, Array]
 """Any of `frozen_inputs`' results for a batch."""
 HEAD_ONLY = ("encoded",)
+FIXED = ("pooled", "modulations")
 MAX_POOLED_DEPTHS = 5
 
 
@@ -35,7 +37,8 @@ def frozen_inputs(
     Args:
         names: Which to return. `features` is the feature projection's output and `query` its unit
             time mean; `embedded` enters the first layer; `encoded` leaves the last one when there
-            are no prompts, and `summary` is its time mean; `pooled` holds `layer_statistics`.
+            are no prompts, and `summary` is its time mean; `pooled` holds `layer_statistics`, and
+            `modulations` the waveform's own `modulation_statistics`.
     """
     features = front_end(config, weights, waveforms)
     found = {"features": features, "query": unit(features.mean(1))}
@@ -44,6 +47,8 @@ def frozen_inputs(
         encoded = encode(config, weights, found["embedded"])
         found["encoded"], found["summary"] = encoded.hidden, encoded.hidden.mean(1)
         found["pooled"] = layer_statistics(found["embedded"], encoded)
+    if "modulations" in names:
+        found["modulations"] = modulation_statistics(waveforms)
     return {name: found[name] for name in names}
 
 
@@ -91,7 +96,7 @@ class SpeechDetector(nn.Module):
     @staticmethod
     def fixed_features(inputs: Inputs) -> Float[Array, "batch statistic"]:
         """What closed-form methods classify."""
-        return inputs["pooled"]
+        return jnp.concatenate([inputs[name] for name in FIXED if name in inputs], 1)
 
     @nn.nowrap
     def head(self) -> nn.Module:

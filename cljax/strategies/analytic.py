@@ -21,7 +21,7 @@ from cljax.strategies.base import (
     settings,
 )
 from cljax.strategies.checks import check_setting
-from cljax.strategies.moments import class_moments, fixed_features, labelled_features
+from cljax.strategies.moments import class_moments, feature_count, fixed_features, labelled_features
 
 INPUTS_PER_UNIT = 8
 MAX_UNITS = 16_384
@@ -108,10 +108,9 @@ class Analytic(Strategy):
     def _expansion(self, task: Task) -> Entries:
         # From the seed alone, so that every ordering has the same one.
         rng, shape = np.random.default_rng(task.seed), (self.units, INPUTS_PER_UNIT)
-        features = jax.eval_shape(task.model.fixed_features, task.read(np.arange(1))).shape[1]
         factors = rng.choice([-1, 1], shape) * self.frequency / np.sqrt(INPUTS_PER_UNIT)
         return {
-            "inputs": rng.integers(features, size=shape, dtype=np.int32),
+            "inputs": rng.integers(feature_count(task), size=shape, dtype=np.int32),
             "factors": factors.astype(np.float32),
             "phases": rng.uniform(0, 2 * np.pi, self.units).astype(np.float32),
         }

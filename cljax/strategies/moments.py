@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -12,18 +13,23 @@ from cljax.strategies.base import Batch, Forward, Measure, Probe, State, Task
 class ClassMoments(NamedTuple):
     """In float64, with the genuine class first."""
 
-    means: Float[np.ndarray, "2 feature"]
-    products: Float[np.ndarray, "feature feature"]
+    means: Float[np.ndarray, "*block 2 feature"]
+    products: Float[np.ndarray, "*block feature feature"]
     """The mean of x xᵀ, with both classes weighing the same."""
 
-    def covariance(self) -> Float[np.ndarray, "feature feature"]:
+    def covariance(self) -> Float[np.ndarray, "*block feature feature"]:
         """Within the classes."""
-        return self.products - self.means.T @ self.means / 2
+        return self.products - self.means.mT @ self.means / 2
 
 
 def fixed_features(model: Forward, state: State, inputs: Tree) -> Float[Array, "batch feature"]:
     """What the model knows of its inputs without any training."""
     return model(state, inputs, None, fixed_features=True)[0].intermediates["fixed_features"]
+
+
+def feature_count(task: Task) -> int:
+    """How many fixed features the model has."""
+    return jax.eval_shape(task.model.fixed_features, task.read(np.arange(1))).shape[1]
 
 
 def labelled_features(probe: Probe, batch: Batch) -> tuple[Array, Array]:
@@ -36,8 +42,8 @@ def class_moments(task: Task, measure: Measure, state: State) -> ClassMoments:
     shares = 1 / np.bincount(task.labels, minlength=2)
     means = products = np.zeros(())
     for features, labels in task.each(measure, state):
-        features = features.astype(np.float64)
+        features = np.moveaxis(features, 0, -2).astype(np.float64, order="C")
         weighted = features * shares[labels, None]
         means = means + np.eye(2)[labels].T @ weighted
-        products = products + features.T @ weighted / 2
+        products = products + features.mT @ weighted / 2
     return ClassMoments(means, products)

@@ -8,6 +8,7 @@ from cljax.strategies.base import Strategy
 from cljax.strategies.ewc import EWC
 from cljax.strategies.gpm import GPM
 from cljax.strategies.kaprompt import KAPrompt
+from cljax.strategies.lda import LDA
 from cljax.strategies.lwf import LwF
 from cljax.strategies.oiso import Oiso
 from cljax.strategies.owm import OWM
@@ -42,6 +43,7 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "routed": Routed,
     "adapt": Adapt,
     "analytic": Analytic,
+    "lda": LDA,
     "replay": Replay,
     "derpp": DERPlusPlus,
 }

@@ -29,7 +29,8 @@ from cljax.data.cache import (
 from cljax.errors import InputError
 from cljax.models.backbones import Backbone, BackboneConfig
 from cljax.models.compute import on_cpu
-from cljax.models.speech import HEAD_ONLY, frozen_inputs, pooled_depths
+from cljax.models.modulations import STATISTICS
+from cljax.models.speech import FIXED, HEAD_ONLY, frozen_inputs, pooled_depths
 from cljax.train.devices import compiler_options, tree_bytes
 from cljax.train.problem import Rows
 
@@ -37,7 +38,7 @@ from cljax.train.problem import Rows
 FEATURE_FORMAT_VERSION = 1
 SPARE_DISK_BYTES = 2e9
 # Inputs that come from one pass are stored together.
-_TOGETHER = {"embedded": ("embedded", "query"), "query": ("embedded", "query")}
+_TOGETHER = {name: bundle for bundle in (("embedded", "query"), FIXED) for name in bundle}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +71,7 @@ class BlankFeatures:
     def row(self, names: tuple[str, ...]) -> dict[str, jax.ShapeDtypeStruct]:
         width, frames = self.config.width, self.config.frames(self.preprocessing.samples)
         pooled = 2 * width * len(pooled_depths(self.config.layers))
-        sizes = {"query": width, "summary": width, "pooled": pooled}
+        sizes = {"query": width, "summary": width, "pooled": pooled, "modulations": STATISTICS}
         vectors = {name: jax.ShapeDtypeStruct((size,), np.float32) for name, size in sizes.items()}
         sequence = jax.ShapeDtypeStruct((frames, width), self.caching.precision)
         return {name: vectors.get(name, sequence) for name in names or self.usual}

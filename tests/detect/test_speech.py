@@ -22,7 +22,7 @@ from cljax.sweeps.folder import run_experiment
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cheap_head")]
 
 
-@pytest.mark.parametrize("method", ["rfprompt", "analytic(units=16)"])
+@pytest.mark.parametrize("method", ["rfprompt", "analytic(units=16)", "lda(block=256)"])
 def test_a_speech_run_scores_updates_and_exports_with_its_own_backbone(method, tmp_path):
     rows = write_recordings(tmp_path, (1, 2), microphones=1, samples=8000)
     for number, (path, label) in enumerate(zip(rows.path, rows.label, strict=True)):

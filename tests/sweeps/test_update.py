@@ -25,7 +25,16 @@ from cljax.runs.store import RunStore
 from cljax.sweeps.leaks import HEARD_FILE
 from cljax.sweeps.update import read_new_task
 
-METHODS = ["naive", "ewc(decay=1)", "gpm", "tsb", "ewc+routed", "routed", "analytic(units=16)"]
+METHODS = [
+    "naive",
+    "ewc(decay=1)",
+    "gpm",
+    "tsb",
+    "ewc+routed",
+    "routed",
+    "analytic(units=16)",
+    "lda",
+]
 SLOW = [pytest.param(method, marks=pytest.mark.slow) for method in METHODS[2:]]
 
 
