@@ -1,4 +1,4 @@
-"""Times `routed` and `analytic` beside the methods they replace. Needs Linux.
+"""Times `routed` and `lda` beside the methods they replace. Needs Linux.
 
 python benchmarks/beyond.py --only inference,training --json
 """
@@ -18,10 +18,11 @@ from cljax.presets.common import adjusted
 from cljax.presets.options import RamiOptions, RemascOptions
 from cljax.sweeps.folder import run_experiment
 from cljax.sweeps.timing import Timing, race
-from experiments.beyond import SMALL_FAKES, SMALL_REPLAY
-from experiments.beyond_corpora import FAKES
 
 TASKS = 4
+SMALL_REPLAY = {"scale": "small", "seconds": 1}
+SMALL_FAKES = {"scale": "small", "layers": 4}
+FAKES = {"train_utterances": 128, "dev_utterances": 48, "eval_utterances": 8}
 
 
 def inference(folder: Path, quick: bool) -> Section:
@@ -29,7 +30,7 @@ def inference(folder: Path, quick: bool) -> Section:
     for label, system in {"paper's size": remasc.PAPER, "small": small}.items():
         work = Workload(remasc.SMALL if quick else system, batches=2 if quick else 4)
         jobs = {}
-        for method in ("naive", "routed", "analytic"):
+        for method in ("naive", "routed", "lda"):
             state = work.task("naive", 0).untrained
             for index in range(TASKS):
                 task = work.task(method, index)
@@ -44,7 +45,7 @@ def inference(folder: Path, quick: bool) -> Section:
                 times["naive"],
                 "0.77",
             )
-            for method in ("routed", "analytic")
+            for method in ("routed", "lda")
         ]
     return Section("Inference", f"For each utterance, after {TASKS} tasks.", rows)
 
@@ -53,20 +54,20 @@ def training(folder: Path, quick: bool) -> Section:
     # Training does not depend on what is said, and should not be charged for a test set.
     sizes = {"train_utterances": 8, "dev_utterances": 8} if quick else {}
     data, times = folder / "fakes", {}
-    simulate_protocols(FakeSettings(**FAKES | sizes | {"eval_utterances": 8}, subtle=True), data)
+    simulate_protocols(FakeSettings(**FAKES | sizes, subtle=True), data)
     options = RamiOptions(data=data, out=folder / "run", epochs=1 if quick else None, **SMALL_FAKES)
     usual, run = rami.place(options, harness.QUIET)
     system = usual.setup.system
     system.prepare(usual.setup.corpus)
-    for method in ("analytic", "rfprompt"):
+    for method in ("lda", "rfprompt"):
         experiment = dataclasses.replace(usual, methods=method)
         times[method] = harness.compile_time_apart(
             lambda experiment=experiment: run_experiment(experiment, run)
         )
     whole = {method: Timing(sum(timing)) for method, timing in times.items()}
     rows = [
-        Row("analytic training", times["analytic"], "rfprompt", times["rfprompt"], "10"),
-        Row("analytic training and compiling", whole["analytic"], "rfprompt", whole["rfprompt"]),
+        Row("lda training", times["lda"], "rfprompt", times["rfprompt"], "10"),
+        Row("lda training and compiling", whole["lda"], "rfprompt", whole["rfprompt"]),
     ]
     note = f"{TASKS} tasks from audio files, with {system.schedule.epochs} epochs of RF-Prompt."
     return Section("Training", note, rows)

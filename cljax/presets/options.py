@@ -213,6 +213,9 @@ class OwnOptions(BackboneOptions, SweepOptions, TableOptions):
     preset = "own"
 
     manifests: tuple[Path, ...]
+    method: Methods = None
+    """Methods, as in naive,lda or 'ewc(strength=10|100)'. `cljax methods` lists them. By default
+    lda, which does not forget, or naive if another option is about training a network."""
     test_on: tuple[Path, ...] = ()
     """Manifests or public corpora that are scored as unseen tasks, and never learned."""
     task_column: str | None = None
@@ -230,7 +233,8 @@ class OwnOptions(BackboneOptions, SweepOptions, TableOptions):
     views: int | None = None
     """How many versions of each training utterance are cached, itself included. By default 4."""
     references: bool = True
-    """Also train the single-task and joint models, against which transfer is measured."""
+    """Also train the single-task and joint networks, against which transfer is measured. The
+    default lda has no use for them."""
 
 
 PRESETS: dict[str, type[SweepOptions]] = {

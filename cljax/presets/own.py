@@ -30,7 +30,7 @@ from cljax.sweeps.folder import stored_spec
 from cljax.systems import SYSTEMS, System
 from cljax.systems.base import ARRAY, stored_augmentation
 from cljax.systems.registry import read_published, scales_of
-from cljax.train.methods import needs_of
+from cljax.train.methods import PLAIN, needs_of
 from cljax.train.plan import START
 
 _NEEDS_OF_OPTIONS: dict[str, tuple[str, ...]] = {
@@ -39,6 +39,9 @@ _NEEDS_OF_OPTIONS: dict[str, tuple[str, ...]] = {
     "lora": (BACKBONE,),
     "microphones": (ARRAY,),
 }
+DEFAULT_METHOD = "lda"
+# The default method trains no network, and would ignore these.
+_TRAINING_OPTIONS = {"model", "start_from", "lora", "epochs", "batch_size", "learning_rate"}
 
 
 def place(options: OwnOptions, screen: Screen) -> Placed:
@@ -65,6 +68,7 @@ def place(options: OwnOptions, screen: Screen) -> Placed:
     system = min(candidates, key=lambda system: (ARRAY in system.parts) != (fewest > 1))
     system, stored = adjusted(system, options, folder), stored_spec(folder)
     system = _trained_for_channels(system, options, stored)
+    options = _with_method(options, stored)
     heard = system.preprocessing
     # A published detector keeps its way of hearing, as does a run that began with another.
     if not published and heard.holds_speech:
@@ -94,6 +98,16 @@ def place(options: OwnOptions, screen: Screen) -> Placed:
     _introduce(corpus, system, options, screen)
     references = options.references and len(corpus.tasks) > 1
     return Placed(experiment_of(options, setup, 1, references), folder)
+
+
+def _with_method(options: OwnOptions, stored: RunSpec | None) -> OwnOptions:
+    """With a method, if none is given. A run that has begun goes on with its first."""
+    if options.method is not None:
+        return options
+    usual = PLAIN if _TRAINING_OPTIONS & options.given().keys() else DEFAULT_METHOD
+    method = stored.methods[0] if stored and stored.methods else usual
+    references = options.references and method != DEFAULT_METHOD
+    return dataclasses.replace(options, method=method, references=references)
 
 
 def _trained_for_channels(system: System, options: OwnOptions, stored: RunSpec | None) -> System:
@@ -134,7 +148,8 @@ def _candidates(options: OwnOptions, published: System | None) -> list[System]:
         systems = [dataclasses.replace(published, schedule=schedule)]
     given = options.given()
     needs = {f"`{name}=`": parts for name, parts in _NEEDS_OF_OPTIONS.items() if name in given}
-    needs |= {f"the method {k}": v for k, v in needs_of(method_names(options.method, {})).items()}
+    methods = method_names(options.method or "", {})
+    needs |= {f"the method {name}": parts for name, parts in needs_of(methods).items()}
     if fitting := [x for x in systems if all(x.parts >= set(parts) for parts in needs.values())]:
         return fitting
     unmet = {k: v for k, v in needs.items() if not all(x.parts >= set(v) for x in systems)}
@@ -160,6 +175,8 @@ def _introduce(corpus: Corpus, system: System, options: OwnOptions, screen: Scre
         else f"at the {options.scale or 'small'} scale"
     )
     screen.say(f"Model: {system}, {size}. It hears each file's first {part}.")
+    if options.method == DEFAULT_METHOD:
+        screen.say("Method: lda, which trains no network. `method=naive` fine-tunes this one.")
     if augmented := system.augmentation:
         kinds = ", ".join(augmented.kinds)
         screen.say(f"Training adds {augmented.views - 1} views of each file, with {kinds}.")

@@ -1,4 +1,6 @@
 import dataclasses
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,12 +10,15 @@ from set_ups import prepared, set_up
 from tiny_backbones import write_tiny_backbone
 
 import cljax
+from cljax import api
 from cljax.cli import main
 from cljax.data import survey
 from cljax.data.audio import decode
 from cljax.data.task_names import task_key
 from cljax.errors import InputError
+from cljax.presets.options import OwnOptions
 from cljax.runs.results import read_results
+from cljax.screen import Screen
 from cljax.systems import SYSTEMS
 
 
@@ -47,6 +52,20 @@ def test_the_model_follows_the_options_and_else_the_channels(tmp_path, backbone,
     }.items():
         with pytest.raises(InputError, match=cause):
             load_own(arrays, **options)
+
+
+def test_the_default_method_is_lda_unless_a_network_is_asked_for_or_was_begun(tmp_path):
+    manifest = write_recordings(tmp_path, manifest_rows("ab"), [(2, 16_000)])
+
+    def asked(**options):
+        placed = api.place(OwnOptions(manifests=manifest, **options), Screen(quiet=True))
+        return placed.experiment.methods, placed.experiment.references
+
+    assert asked() == ("lda", False)
+    assert asked(method="lda") == ("lda", True)
+    assert asked(epochs=2) == asked(model="malrad") == ("naive", True)
+    former = shutil.copytree(Path(__file__).parents[1] / "fixtures/run-format-1", tmp_path / "old")
+    assert asked(out=former) == (cljax.load_run(former).spec.methods[0], True)
 
 
 def test_a_corpus_to_test_on_has_no_say_in_the_model(tmp_path):
