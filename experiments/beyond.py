@@ -19,7 +19,7 @@ from cljax.data.remasc import read_remasc
 from cljax.errors import InputError
 
 PUBLISHED = ("naive", "ewc", "gpm", "tsb")
-SMALL: Options = {"scale": "small", "seconds": 1, "epochs": 6}
+SMALL: Options = {"scale": "small", "epochs": 8}
 SMALL_RATES, PAPER_RATES = (1.25e-3, 5e-3, 2e-2), (2.5e-5, 1e-4, 4e-4)
 
 

@@ -109,7 +109,7 @@ def main(
     manifest: Path,
     out: Path,
     /,
-    method: str = "naive,analytic",
+    method: str = "naive,lda",
     seeds: int = 1,
     clips: int = 100,
     development: bool = False,

@@ -16,10 +16,9 @@ from cljax.screen import Screen
 Options = dict[str, Any]
 """The keywords of `cljax.sweep`."""
 
-NOTE = (
-    "Percent. ±: the 95% interval over seeds. p: a paired t-test over seeds against the best "
-    "published method, with Holm's correction."
-)
+NOTE = """Percent, over the n sequences that did not diverge. ±: the 95% interval over seeds.
+p: a paired t-test over seeds against the best published method, with Holm's correction.
+Seeds share one test set, so neither counts its sampling error."""
 
 
 class Search(NamedTuple):
@@ -60,7 +59,10 @@ def choose(options: Options, search: Search, out: Path) -> Chosen:
     run = _train(options, out / "methods", method=list(search.methods), seeds=1)
     dev, failures = read_written(run.folder / DEV_RESULTS_FILE), read_results(run.folder).failures
     tried = {bare(names[0]): names for names in grids(run.spec.methods).values()}
-    first = dev[dev["seed"] == 0]
+    # The folder may hold later seeds and orderings, which must not change the choice.
+    ordering = "-".join(run.spec.tasks)
+    first = dev[(dev["seed"] == 0) & (dev["ordering"] == ordering)]
+    failures = failures[(failures["seed"] == 0) & failures["prefix"].map(ordering.startswith)]
     methods = [
         best_setting(final_dev_eers(first, failures, tried[bare(grid)])) for grid in search.methods
     ]
@@ -76,7 +78,7 @@ def measure(options: Options, chosen: Chosen, out: Path, seeds: int) -> pd.DataF
     if chosen.joint_rate:
         runs.append(_joint(options, out, chosen.joint_rate, seeds))
     table = pd.concat(map(_final_figures, runs)).query(f"seed < {seeds}")
-    return 100 * table.loc[[*chosen.methods, *["joint"] * bool(chosen.joint_rate)]]
+    return table.loc[[*chosen.methods, *["joint"] * bool(chosen.joint_rate)]]
 
 
 def _final_figures(run: cljax.Run) -> pd.DataFrame:
@@ -93,13 +95,15 @@ def _final_figures(run: cljax.Run) -> pd.DataFrame:
     if "sequence_details" in data:
         parts.append(data["sequence_details"].set_index(key).filter(["oracle", "routing"]))
     # Orderings share trainings, so only seeds are independent.
-    return pd.concat(parts, axis=1).astype(float).groupby(["method", "seed"]).mean()
+    by_seed = (100 * pd.concat(parts, axis=1).astype(float)).groupby(["method", "seed"])
+    return by_seed.mean().assign(n=by_seed["ae"].count())
 
 
 def summary(by_seed: pd.DataFrame, published: Collection[str]) -> pd.DataFrame:
     """The means, with each average EER's interval and its test against the best published one."""
     methods = by_seed.groupby("method", sort=False)
     means, errors = methods.mean().dropna(axis=1, how="all"), by_seed["ae"]
+    means["n"] = methods["n"].sum()
     means.insert(1, "±", methods["ae"].agg(interval_half_width))
     if rivals := [name for name in means.index if bare(name) in published]:
         best = means.loc[rivals, "ae"].idxmin()
@@ -109,5 +113,5 @@ def summary(by_seed: pd.DataFrame, published: Collection[str]) -> pd.DataFrame:
 
 
 def show(table: pd.DataFrame) -> None:
-    formats = {name: ("{:.2g}" if name == "p" else "{:.1f}").format for name in table}
+    formats = {name: {"p": "{:.2g}", "n": "{}"}.get(name, "{:.1f}").format for name in table}
     print(table.to_string(formatters=formats, na_rep=""), NOTE, sep="\n")

@@ -2,9 +2,7 @@
 
 import dataclasses
 import re
-import runpy
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -120,20 +118,3 @@ def test_only_the_command_line_names_flags():
     }
     of_other_programs = {("hub.py", "--local-dir")}
     assert len(below) > 100 and found <= of_other_programs
-
-
-def test_the_comparison_script_gives_sweep_the_keywords_that_it_takes(tmp_path, monkeypatch):
-    class Placed(Exception):
-        pass
-
-    def stop(options, screen):
-        raise Placed(options)
-
-    script = runpy.run_path(str(Path(__file__).parents[1] / "experiments" / "beyond.py"))
-    simulated = SimpleNamespace(simulated=True)
-    monkeypatch.setitem(script["on_replays"].__globals__, "read_remasc", lambda _: simulated)
-    monkeypatch.setattr("cljax.api.place", stop)
-    with pytest.raises(Placed) as stopped:
-        script["train"](script["on_replays"](tmp_path, development=False), tmp_path / "run")
-    (options,) = stopped.value.args
-    assert (options.preset, options.data, options.seeds) == ("remasc", tmp_path, 3)

@@ -56,7 +56,9 @@ def export_detector(
     """
     if not 1 <= clips_per_step <= MAX_CLIPS_PER_STEP:
         raise InputError(f"`clips_per_step=` must be from 1 to {MAX_CLIPS_PER_STEP}.")
-    trees = detector.state._asdict() | detector.network.constants
+    left_out = detector.strategy.only_for_training
+    memory = {name: x for name, x in detector.state.memory.items() if name not in left_out}
+    trees = detector.state._replace(memory=memory)._asdict() | detector.network.constants
     weights = {path: np.asarray(leaf, order="C") for path, leaf in by_path(trees).items()}
     if embed_weights and (size_bytes := tree_bytes(weights)) > MAX_EMBEDDED_BYTES:
         raise InputError(

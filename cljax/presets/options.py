@@ -213,7 +213,7 @@ class OwnOptions(BackboneOptions, SweepOptions, TableOptions):
     preset = "own"
 
     manifests: tuple[Path, ...]
-    method: Methods = None
+    method: Methods = ""
     """Methods, as in naive,lda or 'ewc(strength=10|100)'. `cljax methods` lists them. By default
     lda, which does not forget, or naive if another option is about training a network."""
     test_on: tuple[Path, ...] = ()

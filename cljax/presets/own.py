@@ -41,7 +41,15 @@ _NEEDS_OF_OPTIONS: dict[str, tuple[str, ...]] = {
 }
 DEFAULT_METHOD = "lda"
 # The default method trains no network, and would ignore these.
-_TRAINING_OPTIONS = {"model", "start_from", "lora", "epochs", "batch_size", "learning_rate"}
+_TRAINING_OPTIONS = {
+    "model",
+    "scale",
+    "start_from",
+    "lora",
+    "epochs",
+    "batch_size",
+    "learning_rate",
+}
 
 
 def place(options: OwnOptions, screen: Screen) -> Placed:
@@ -102,7 +110,7 @@ def place(options: OwnOptions, screen: Screen) -> Placed:
 
 def _with_method(options: OwnOptions, stored: RunSpec | None) -> OwnOptions:
     """With a method, if none is given. A run that has begun goes on with its first."""
-    if options.method is not None:
+    if options.method:
         return options
     usual = PLAIN if _TRAINING_OPTIONS & options.given().keys() else DEFAULT_METHOD
     method = stored.methods[0] if stored and stored.methods else usual
@@ -148,7 +156,7 @@ def _candidates(options: OwnOptions, published: System | None) -> list[System]:
         systems = [dataclasses.replace(published, schedule=schedule)]
     given = options.given()
     needs = {f"`{name}=`": parts for name, parts in _NEEDS_OF_OPTIONS.items() if name in given}
-    methods = method_names(options.method or "", {})
+    methods = method_names(options.method, {})
     needs |= {f"the method {name}": parts for name, parts in needs_of(methods).items()}
     if fitting := [x for x in systems if all(x.parts >= set(parts) for parts in needs.values())]:
         return fitting

@@ -66,6 +66,7 @@ class Analytic(Strategy):
     paper = "cljax"
     carries = "second moments of a fixed size"
     inputs = ("pooled",)
+    only_for_training = ("sums",)
     closed_form = True
     uses_weights = False
 

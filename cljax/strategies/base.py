@@ -181,6 +181,8 @@ class Strategy:
     """Settings without effect on the first task, which is then trained once for all values."""
     keeps_audio: ClassVar[bool] = False
     """Whether it keeps utterances of earlier tasks, or their features. Results then say so."""
+    only_for_training: ClassVar[tuple[str, ...]] = ()
+    """Entries of `state.memory` that inference does not read, and an export leaves out."""
     bulky_notes: ClassVar[bool] = False
     """Whether a sweep should delete its notes once no training waits for them."""
     direction_notes: ClassVar[tuple[str, ...]] = ()

@@ -59,6 +59,7 @@ class LDA(Strategy):
     paper = "cljax"
     carries = "a covariance, and four means a task"
     inputs = ("pooled", "modulations")
+    only_for_training = ("sums",)
     closed_form = True
     uses_weights = False
 

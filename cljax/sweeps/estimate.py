@@ -3,13 +3,19 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from cljax.runs.spec import extended
 from cljax.runs.store import RunStore
+from cljax.strategies.base import State
 from cljax.sweeps.experiment import Experiment, Plan, plan
 from cljax.sweeps.folder import stored_spec
 from cljax.train.devices import Hardware, on_one_device, tree_bytes
+from cljax.train.feed import Feed
 from cljax.train.lineage import Feeds, Lineage
-from cljax.train.methods import by_key
+from cljax.train.methods import Method, by_key
+from cljax.train.passes import LiveTask
+from cljax.train.problem import Problem, Split
 from cljax.train.step import Lane
 from cljax.train.task import Runner
 
@@ -43,6 +49,15 @@ def rehearse(planned: Plan, folder: Path) -> list[Lane]:
     return Lineage(problem, by_key(planned.methods), feeds, store).first_lanes(planned.parents)
 
 
+def _fitted_bytes(method: Method, problem: Problem) -> int:
+    """The state of a method without weights, from a fit on one blank utterance of each class."""
+    strategy, source = method.strategy, problem.source
+    blank = Split(np.arange(2, dtype=np.int32), lambda rows: source.read(0 * rows, strategy.inputs))
+    feed, empty = Feed(blank, 2), State({}, {}, {}, {}, {})
+    task = LiveTask("", 0, 0, strategy, method.schedule, problem.network, feed, empty)
+    return tree_bytes(strategy.finish_task(empty, task))
+
+
 def estimate(experiment: Experiment, folder: Path, hardware: Hardware) -> Estimate:
     """Sizes an experiment, of which a folder may already hold a part."""
     planned, setup = plan(experiment), experiment.setup
@@ -63,6 +78,10 @@ def estimate(experiment: Experiment, folder: Path, hardware: Hardware) -> Estima
     trained = [n for n in left if not methods[n.method].fitted and not problem.is_given(n)]
     batches = sum(schedule.steps_per_epoch(feeds.sizes[node.tasks]) for node in trained)
     network_bytes, strategies = tree_bytes(problem.network), [m.strategy for m in planned.methods]
+    fitted = {
+        k: _fitted_bytes(m, problem) for k, m in methods.items() if not m.strategy.uses_weights
+    }
+    stored_bytes = sum(fitted.get(node.method, state_bytes) for node in nodes)
     return Estimate(
         trainings=len(nodes),
         trainings_left=len(left),
@@ -71,5 +90,5 @@ def estimate(experiment: Experiment, folder: Path, hardware: Hardware) -> Estima
         shared_bytes=pool_bytes + network_bytes,
         lanes_per_device=hardware.lanes_per_device(lambda: lane_bytes, network_bytes, state_bytes),
         cache_bytes=setup.system.cache_bytes(setup.corpus, strategies),
-        result_bytes=len(nodes) * (state_bytes + SCORE_ROW_BYTES * len(problem.rows("test"))),
+        result_bytes=stored_bytes + len(nodes) * SCORE_ROW_BYTES * len(problem.rows("test")),
     )

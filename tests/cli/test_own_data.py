@@ -1,4 +1,5 @@
 import dataclasses
+import re
 import shutil
 from pathlib import Path
 
@@ -148,6 +149,9 @@ def test_paths_and_labels_alone_are_one_task_without_references(
     main(["run", "data/mine.csv", "--backbone", backbone, "--dry-run"])
     shown = capsys.readouterr().out
     assert "runs/mine" in shown
-    assert "1 (1 still to do)" in shown
+    assert "1 (1 still to do)" in shown and "Method: lda" in shown
+    assert re.search(r"Disk for results +1\d\.\d MB", shown), "the covariance counts"
+    main(["run", "data/mine.csv", "--backbone", backbone, "--method", "lda,analytic", "--dry-run"])
+    assert "2 (2 still to do)" in capsys.readouterr().out
     problem = prepared(load_own("data/mine.csv", backbone=backbone))
     assert sum(len(problem.rows(split, ["1"])) for split in ("train", "dev", "test")) == 24

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 from own_recordings import voice
+from safetensors.numpy import load_file
 from set_ups import set_up
 from tiny_backbones import write_tiny_backbone
 from tiny_rami import cheap_head  # noqa: F401
@@ -42,6 +43,8 @@ def test_a_speech_run_scores_updates_and_exports_with_its_own_backbone(method, t
     waveforms = [soundfile.read(path, always_2d=True)[0].T for path in paths[:3]]
     exported = exported_scores(run, tmp_path / "exported", waveforms, "--clips-per-step", "2")
     np.testing.assert_allclose(exported, stored[:3], atol=1e-3)
+
+    assert not any("sums" in path for path in load_file(tmp_path / "exported/weights.safetensors"))
 
     backbone.rename(moved)
     write_tiny_backbone(backbone, seed=1, hidden_size=24)

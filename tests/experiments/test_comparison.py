@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import beyond
 import beyond_corpora
 import comparison
@@ -49,7 +51,7 @@ def test_settings_are_chosen_on_dev_data_and_their_final_eers_are_averaged(tmp_p
 def test_each_method_is_tested_against_the_best_published_one():
     errors = {"naive": [9, 8, 7.5], "ewc(strength=1)": [5, 6, 4], "lda": [1, 1.5, 1]}
     by_seed = pd.DataFrame(errors).rename_axis(index="seed", columns="method").unstack()
-    table = comparison.summary(by_seed.to_frame("ae"), ["naive", "ewc"])
+    table = comparison.summary(by_seed.to_frame("ae").assign(n=1), ["naive", "ewc"])
     plain, ours = (
         stats.ttest_rel(errors[x], errors["ewc(strength=1)"])[1] for x in ("naive", "lda")
     )
@@ -62,6 +64,21 @@ def test_every_method_tries_as_many_settings():
     grids = [*open_methods.PUBLISHED, *open_methods.OTHERS, *replays.methods]
     sizes = {len(parse_methods(x, [BACKBONE, BEAMFORMER], Schedule(), {})) for x in grids}
     assert sizes == {len(open_methods.RATES)} == {len(replays.joint_rates)}
+
+
+def test_the_scripts_give_sweep_the_keywords_that_it_takes(tmp_path, monkeypatch):
+    def stop(options, screen):
+        raise KeyboardInterrupt(options)
+
+    monkeypatch.setattr("cljax.api.place", stop)
+    monkeypatch.setattr(beyond, "read_remasc", lambda _: SimpleNamespace(simulated=True))
+    with pytest.raises(KeyboardInterrupt) as replays:
+        beyond.main(tmp_path / "evaluation", tmp_path, development=tmp_path / "development")
+    with pytest.raises(KeyboardInterrupt) as fakes:
+        open_methods.main(tmp_path / "manifest.csv", tmp_path, leave_out=("prompting", "ewc"))
+    assert replays.value.args[0].data == tmp_path / "development"
+    searched = {comparison.bare(grid) for grid in fakes.value.args[0].method}
+    assert "lda" in searched and searched.isdisjoint({"ewc", "rfprompt"})
 
 
 def test_every_room_comes_last_once():
