@@ -1,5 +1,6 @@
 """A fair comparison of methods: the same search for each on dev data, then seeds on test data."""
 
+import itertools
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,9 +61,9 @@ def choose(options: Options, search: Search, out: Path) -> Chosen:
     dev, failures = read_written(run.folder / DEV_RESULTS_FILE), read_results(run.folder).failures
     tried = {bare(names[0]): names for names in grids(run.spec.methods).values()}
     # The folder may hold later seeds and orderings, which must not change the choice.
-    ordering = "-".join(run.spec.tasks)
-    first = dev[(dev["seed"] == 0) & (dev["ordering"] == ordering)]
-    failures = failures[(failures["seed"] == 0) & failures["prefix"].map(ordering.startswith)]
+    prefixes = list(itertools.accumulate(run.spec.tasks, "{}-{}".format))
+    first = dev[(dev["seed"] == 0) & (dev["ordering"] == prefixes[-1])]
+    failures = failures[(failures["seed"] == 0) & failures["prefix"].isin(prefixes)]
     methods = [
         best_setting(final_dev_eers(first, failures, tried[bare(grid)])) for grid in search.methods
     ]
