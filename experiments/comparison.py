@@ -1,4 +1,9 @@
-"""A fair comparison of methods: the same search for each on dev data, then seeds on test data."""
+"""A fair comparison of methods: the same search for each on dev data, then seeds on test data.
+
+    python experiments/open_methods.py open/manifest.csv runs/open
+
+That command uses this module, as does `experiments/beyond.py`.
+"""
 
 import itertools
 from collections.abc import Collection, Sequence
