@@ -1,27 +1,21 @@
 """Ridge regression on fixed features, which cannot forget."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from cljax.models.output import Output
-from cljax.optim.paths import Tree
 from cljax.strategies.base import (
     Batch,
     Entries,
-    Forward,
     Probe,
     State,
-    Step,
-    Strategy,
     Task,
     settings,
 )
 from cljax.strategies.checks import check_setting
-from cljax.strategies.moments import class_moments, feature_count, fixed_features, labelled_features
+from cljax.strategies.moments import FromMoments, class_moments, feature_count, labelled_features
 
 INPUTS_PER_UNIT = 8
 MAX_UNITS = 16_384
@@ -45,7 +39,7 @@ def _labelled_units(probe: Probe, batch: Batch) -> tuple[Array, Array]:
 
 
 @settings
-class Analytic(Strategy):
+class Analytic(FromMoments):
     """Adds each task's moments to those so far, and solves for the weights anew.
 
     The result is that of ridge regression on all tasks at once, whatever their order, with the
@@ -66,24 +60,17 @@ class Analytic(Strategy):
     paper = "cljax"
     carries = "second moments of a fixed size"
     inputs = ("pooled",)
-    only_for_training = ("sums",)
-    closed_form = True
-    uses_weights = False
 
     def __post_init__(self) -> None:
         check_setting("units", self.units, positive=True, most=MAX_UNITS)
         check_setting("frequency", self.frequency, positive=True)
         check_setting("ridge", self.ridge, positive=True)
 
-    def forward(
-        self, model: Forward, state: State, inputs: Tree, step: Step | None, **parts: Any
-    ) -> tuple[Output, Tree]:
-        if parts.get("fixed_features"):
-            return model(state, inputs, step, **parts)
-        units = expand(state.memory["expansion"], fixed_features(model, state, inputs))
-        classifier = state.memory["classifier"]
+    def classify(self, memory: Entries, features: Float[Array, "batch feature"]) -> Output:
+        units = expand(memory["expansion"], features)
+        classifier = memory["classifier"]
         score = ((units - classifier["centre"][None]) * classifier["weights"][None]).sum(1)
-        return Output(jnp.stack([score, -score], 1) / 2, {}, {"embedding": units}), {}
+        return Output(jnp.stack([score, -score], 1) / 2, {}, {"embedding": units})
 
     def finish_task(self, state: State, task: Task) -> State:
         if task.index == 0:

@@ -1,30 +1,24 @@
 """Linear discriminant analysis of fixed features, with classes of its own for each task."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from cljax.models.output import Output
-from cljax.optim.paths import Tree
 from cljax.strategies.base import (
     Batch,
     Entries,
-    Forward,
     Probe,
     State,
-    Step,
-    Strategy,
     Task,
     settings,
 )
 from cljax.strategies.checks import check_setting
 from cljax.strategies.moments import (
+    FromMoments,
     class_moments,
     feature_count,
-    fixed_features,
     labelled_features,
 )
 
@@ -38,7 +32,7 @@ def _labelled_blocks(probe: Probe, batch: Batch) -> tuple[Array, Array]:
 
 
 @settings
-class LDA(Strategy):
+class LDA(FromMoments):
     """Each class is a mixture of Gaussians that share a covariance, and a task only adds to it.
 
     A task gives each class two: one of its recordings, and one of all their augmented views.
@@ -59,24 +53,17 @@ class LDA(Strategy):
     paper = "cljax"
     carries = "a covariance, and four means a task"
     inputs = ("pooled", "modulations")
-    only_for_training = ("sums",)
-    closed_form = True
-    uses_weights = False
 
     def __post_init__(self) -> None:
         check_setting("block", self.block, positive=True, most=MAX_BLOCK)
         check_setting("ridge", self.ridge, positive=True)
 
-    def forward(
-        self, model: Forward, state: State, inputs: Tree, step: Step | None, **parts: Any
-    ) -> tuple[Output, Tree]:
-        if parts.get("fixed_features"):
-            return model(state, inputs, step, **parts)
-        classifier = state.memory["classifier"]
-        features = fixed_features(model, state, inputs) - classifier["centre"][None]
+    def classify(self, memory: Entries, features: Float[Array, "batch feature"]) -> Output:
+        classifier = memory["classifier"]
+        features = features - classifier["centre"][None]
         each = jnp.einsum("nf,gcf->ngc", features, classifier["weights"], precision="highest")
         logits = jax.nn.logsumexp(each + classifier["offsets"][None], 1)
-        return Output(logits, {}, {"embedding": features}), {}
+        return Output(logits, {}, {"embedding": features})
 
     def finish_task(self, state: State, task: Task) -> State:
         # From the seed alone, so that every ordering has the same blocks.

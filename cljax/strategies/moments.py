@@ -1,13 +1,24 @@
 """The first two moments of each class: all that the closed-form methods keep of a task."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from cljax.models.output import Output
 from cljax.optim.paths import Tree
-from cljax.strategies.base import Batch, Forward, Measure, Probe, State, Task
+from cljax.strategies.base import (
+    Batch,
+    Entries,
+    Forward,
+    Measure,
+    Probe,
+    State,
+    Step,
+    Strategy,
+    Task,
+)
 
 
 class ClassMoments(NamedTuple):
@@ -25,6 +36,24 @@ class ClassMoments(NamedTuple):
 def fixed_features(model: Forward, state: State, inputs: Tree) -> Float[Array, "batch feature"]:
     """What the model knows of its inputs without any training."""
     return model(state, inputs, None, fixed_features=True)[0].intermediates["fixed_features"]
+
+
+class FromMoments(Strategy):
+    """A classifier of fixed features, solved from the `sums` in its memory without any training."""
+
+    only_for_training = ("sums",)
+    closed_form = True
+    uses_weights = False
+
+    def forward(
+        self, model: Forward, state: State, inputs: Tree, step: Step | None, **parts: Any
+    ) -> tuple[Output, Tree]:
+        if parts.get("fixed_features"):
+            return model(state, inputs, step, **parts)
+        return self.classify(state.memory, fixed_features(model, state, inputs)), {}
+
+    def classify(self, memory: Entries, features: Float[Array, "batch feature"]) -> Output:
+        raise NotImplementedError
 
 
 def feature_count(task: Task) -> int:
