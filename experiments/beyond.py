@@ -59,8 +59,7 @@ def main(data: Path, out: Path, /, development: Path | None = None, seeds: int =
     chosen = choose(searched, search, out / "development" if development else out)
     options["orderings"] = rotations(list(corpus.tasks))
     print("Simulated corpus." if corpus.simulated else "ReMASC.")
-    show(summary(measure(options, chosen, out, seeds), PUBLISHED))
-    print(f"Joint training took the learning rate {chosen.joint_rate:g}.")
+    show(summary(measure(options, chosen, out, seeds), PUBLISHED), chosen)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,16 @@ import pandas as pd
 import cljax
 from cljax.metrics.significance import holm, interval_half_width, paired_t_p
 from cljax.report import write_report
+from cljax.report.sequences import SEQUENCE_KEY
 from cljax.runs.grid import best_setting, final_dev_eers
-from cljax.runs.results import DEV_RESULTS_FILE, POOLED, grids, read_results, read_written
+from cljax.runs.results import (
+    DEV_RESULTS_FILE,
+    FAILURES_FILE,
+    POOLED,
+    grids,
+    read_results,
+    read_written,
+)
 from cljax.screen import Screen
 
 Options = dict[str, Any]
@@ -64,7 +72,7 @@ def choose(options: Options, search: Search, out: Path) -> Chosen:
     """Trains every setting with one seed, and takes each method's lowest final dev EER."""
     run = _train(options, out / "methods", method=list(search.methods), seeds=1)
     dev, failures = read_written(run.folder / DEV_RESULTS_FILE), read_results(run.folder).failures
-    tried = {bare(names[0]): names for names in grids(run.spec.methods).values()}
+    tried = grids(run.spec.methods)
     # The folder may hold later seeds and orderings, which must not change the choice.
     prefixes = list(itertools.accumulate(run.spec.tasks, "{}-{}".format))
     first = dev[(dev["seed"] == 0) & (dev["ordering"] == prefixes[-1])]
@@ -73,7 +81,7 @@ def choose(options: Options, search: Search, out: Path) -> Chosen:
         best_setting(final_dev_eers(first, failures, tried[bare(grid)])) for grid in search.methods
     ]
     if None in methods:
-        raise SystemExit(f"Every setting of a method failed. See {run.folder / 'failures.csv'}.")
+        raise SystemExit(f"Every setting of a method failed. See {run.folder / FAILURES_FILE}.")
     joint = {r: _joint(options, out, r, 1).history.query("seed == 0") for r in search.joint_rates}
     return Chosen(methods, min(joint, key=lambda rate: joint[rate]["dev_eer"].min(), default=None))
 
@@ -88,7 +96,7 @@ def measure(options: Options, chosen: Chosen, out: Path, seeds: int) -> pd.DataF
 
 
 def _final_figures(run: cljax.Run) -> pd.DataFrame:
-    key, results = ["method", "ordering", "seed"], read_results(run.folder).results
+    key, results = SEQUENCE_KEY, read_results(run.folder).results
     final = results[results["step"] == results["ordering"].str.count("-")]
     eers = final.pivot_table("eer", key, "task")
     learned = list(run.spec.tasks)
@@ -118,6 +126,8 @@ def summary(by_seed: pd.DataFrame, published: Collection[str]) -> pd.DataFrame:
     return means
 
 
-def show(table: pd.DataFrame) -> None:
+def show(table: pd.DataFrame, chosen: Chosen) -> None:
     formats = {name: {"p": "{:.2g}", "n": "{}"}.get(name, "{:.1f}").format for name in table}
     print(table.to_string(formatters=formats, na_rep=""), NOTE, sep="\n")
+    if chosen.joint_rate:
+        print(f"Joint training took the learning rate {chosen.joint_rate:g}.")

@@ -50,9 +50,7 @@ def main(manifest: Path, out: Path, /, seeds: int = 5, leave_out: tuple[str, ...
     methods = [grid for name, grid in grids.items() if name not in skipped]
     options = {"command": "run", "manifests": manifest}
     chosen = choose(options, Search(methods, RATES * ("joint" not in skipped)), out)
-    show(summary(measure(options, chosen, out, seeds), [*map(bare, PUBLISHED)]))
-    if chosen.joint_rate:
-        print(f"Joint training took the learning rate {chosen.joint_rate:g}.")
+    show(summary(measure(options, chosen, out, seeds), [*map(bare, PUBLISHED)]), chosen)
 
 
 if __name__ == "__main__":
