@@ -104,8 +104,7 @@ def time_ours(work: str, compute: Compute, quick: bool) -> tuple[Timing, int]:
         # The head reads stored features, so the backbone only gives their shape.
         backbone = random_backbone(dataclasses.replace(XLS_R_300M, layers=1), jax.random.key(0))
         ours = Ours(backbone, *_head_shape(quick), compute.precision, steps=2 if quick else 16)
-        job = ours.training("sequential")
-        job, lanes = job._replace(units=ours.steps), 1
+        job, lanes = ours.training("sequential"), 1
     else:
         workload = _workload(quick, compute)
         lane = workload.lane("gpm" if work == "gpm" else "naive")
@@ -117,7 +116,7 @@ def time_ours(work: str, compute: Compute, quick: bool) -> tuple[Timing, int]:
 def time_torch(work: str, settings: dict[str, Any], device: str, quick: bool) -> tuple[Timing, int]:
     """The same for PyTorch. Without settings it is eager, which must be timed first."""
     from benchmarks.baselines.learner import Tuning
-    from benchmarks.torch_jobs import TorchWork, tune_process
+    from benchmarks.torch_jobs import AasistWork, TorchWork, tune_process
 
     gc.collect()  # Destroying an earlier CUDA graph during a capture would spoil the capture.
     if settings:
@@ -128,7 +127,7 @@ def time_torch(work: str, settings: dict[str, Any], device: str, quick: bool) ->
     if work == "head":
         system, batch = _head_shape(quick)
         frames = XLS_R_300M.frames(system.preprocessing.samples)
-        job = torch.head((batch, frames, XLS_R_300M.width), tuning)
+        job = torch.aasist(AasistWork((batch, frames, XLS_R_300M.width)), tuning)
     else:
         job = torch.scoring("naive", tuning) if work == "scoring" else torch.training(work, tuning)
     return race({"": job}, 1 if quick else 5)[""], tuning.models

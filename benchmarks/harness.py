@@ -7,6 +7,7 @@ import json
 import multiprocessing
 import os
 import platform
+import subprocess
 import sys
 import tempfile
 import time
@@ -32,6 +33,10 @@ QUIET = Screen(quiet=True)
 QUICK_CAUTION = " Quick mode: these figures mean nothing."
 # glibc then keeps freed memory, instead of mapping every large tensor anew.
 RETAINING_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+CLJAX = "from cljax.cli import main; main()"
+_STATUS_AT_EXIT = (
+    "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))\n"
+)
 
 
 class Row(NamedTuple):
@@ -111,9 +116,31 @@ def describe_machine() -> str:
     )
 
 
-def peak_memory_bytes() -> int:
-    """This process's highest resident memory. `ru_maxrss` would count its parent's too."""
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+def peak_memory_bytes(status: str | None = None) -> int:
+    """The highest resident memory in a process's status, by default this one's.
+
+    `ru_maxrss` would count its parent's too.
+    """
+    status = status or Path("/proc/self/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
+class Cost(NamedTuple):
+    """The wall time and the peak memory of a whole process."""
+
+    seconds: float
+    peak_bytes: int
+
+
+def fresh_process(*arguments: Any, code: str = CLJAX, cache: Path | None = None) -> Cost:
+    """Runs the command, or other Python code, with this process's cache or with another."""
+    environment = os.environ | ({"CLJAX_CACHE": str(cache)} if cache else {})
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    line, start = [sys.executable, "-c", _STATUS_AT_EXIT + code, *arguments], time.perf_counter()
+    ended = subprocess.run([*map(str, line)], env=environment, capture_output=True, text=True)
+    if ended.returncode:
+        raise RuntimeError(ended.stderr)
+    return Cost(time.perf_counter() - start, peak_memory_bytes(ended.stdout))
 
 
 def matrix_product(size: int) -> Job:
@@ -204,12 +231,16 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def parse_options(
-    description: str, names: Sequence[str], own: Mapping[str, Mapping[str, Any]] | None = None
+    description: str,
+    names: Sequence[str],
+    own: Mapping[str, Mapping[str, Any]] | None = None,
+    extra: Sequence[str] = (),
 ) -> argparse.Namespace:
     """Reads `--json`, `--quick` and `--only`, which becomes a list of sections.
 
     Args:
         own: The script's other flags, each with the keywords of `add_argument`.
+        extra: Sections that run only when they are named.
     """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--json", action="store_true", help="print JSON; the tables go to stderr")
@@ -219,6 +250,7 @@ def parse_options(
         parser.add_argument(flag, **keywords)
     options = parser.parse_args()
     options.only = options.only.replace(" ", "").lower().split(",")
+    names = [*names, *extra]
     if unknown := [name for name in options.only if name not in names]:
         parser.error(f"there is no section '{unknown[0]}'. Choose from {', '.join(names)}.")
     return options

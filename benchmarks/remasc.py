@@ -24,18 +24,12 @@ def main() -> None:
 
     from benchmarks.remasc_steps import Steps
     from benchmarks.remasc_sweeps import Sweeps
-    from benchmarks.torch_jobs import TorchWork, torch_device, tune_process
+    from benchmarks.torch_jobs import TorchWork, torch_device, tuned_worker
     from cljax.diagnostics.throughput import Workload
     from cljax.presets.remasc import SMALL
 
     with harness.scratch_folder() as folder, contextlib.ExitStack() as stack:
-
-        @functools.cache
-        def tuned() -> harness.Worker:
-            process = stack.enter_context(harness.worker(harness.RETAINING_ALLOCATOR))
-            process.call(tune_process)
-            return process
-
+        tuned = functools.cache(lambda: tuned_worker(stack))
         workload = Workload(SMALL, batches=2, gpm_rank=8) if options.quick else Workload()
         steps = Steps(TorchWork(workload, torch_device(), options.quick), tuned, options.plot)
         sweeps = Sweeps(torch_device(), folder, options.quick)

@@ -1,4 +1,4 @@
-"""The deepfake model's work on noise, in cljax."""
+"""The deepfake detectors' work on noise, in cljax."""
 
 import dataclasses
 import functools
@@ -12,7 +12,7 @@ from cljax.models.backbones import Backbone, cast_weights
 from cljax.models.compute import Compute
 from cljax.models.speech import HEAD_ONLY
 from cljax.sweeps.timing import Job
-from cljax.systems import OnFrames
+from cljax.systems import System
 from cljax.systems.features import frozen_program
 from cljax.systems.frames import METHODS
 from cljax.train.devices import Hardware
@@ -26,37 +26,38 @@ from cljax.train.task import Runner
 
 @dataclasses.dataclass(frozen=True)
 class Ours:
-    """Jobs that go through the same calls as a sweep. A unit is one utterance."""
+    """Jobs that go through the same calls as a sweep. A unit is one batch."""
 
-    backbone: Backbone
-    system: OnFrames
+    backbone: Backbone | None
+    system: System
     batch_size: int
     precision: Any = "float32"
     steps: int = 2
 
     @functools.cached_property
-    def _system(self) -> OnFrames:
-        """With this backbone's shape, so that none is downloaded."""
+    def _system(self) -> System:
+        """With any backbone's shape, so that none is downloaded."""
+        stored: dict[str, Any] = {"stored_config": self.backbone.config} if self.backbone else {}
+        schedule = dataclasses.replace(self.system.schedule, batch_size=self.batch_size)
         return dataclasses.replace(
-            self.system,
-            stored_config=self.backbone.config,
-            schedule=dataclasses.replace(self.system.schedule, batch_size=self.batch_size),
-            compute=Compute(self.precision),
+            self.system, schedule=schedule, compute=Compute(self.precision), **stored
         )
 
     @functools.cached_property
     def runner(self) -> Runner:
-        weights = cast_weights(self.backbone.weights, self.precision)
-        network = Network(self._system.module(), {"backbone": weights})
+        network = Network(self._system.module())
+        if self.backbone:
+            weights = cast_weights(self.backbone.weights, self.precision)
+            network = Network(network.module, {"backbone": weights})
         layout = Hardware(split_batches=False).layout(1, self.batch_size)
         return Runner(layout, jax.device_put(network, layout.everywhere))
 
     def _feed(self, names: tuple[str, ...], steps: int) -> Feed:
         rng, rows = np.random.default_rng(0), steps * self.batch_size
         shapes = self._system.blank().row(names)
-        noise = {n: rng.normal(size=(rows, *x.shape)).astype(x.dtype) for n, x in shapes.items()}
+        noise = jax.tree.map(lambda x: rng.normal(size=(rows, *x.shape)).astype(x.dtype), shapes)
         split = Split(
-            np.arange(rows, dtype=np.int32) % 2, lambda at: {n: x[at] for n, x in noise.items()}
+            np.arange(rows, dtype=np.int32) % 2, lambda at: jax.tree.map(lambda x: x[at], noise)
         )
         return Feed(split, self.steps * self.batch_size)
 
@@ -89,18 +90,19 @@ class Ours:
                 self.runner.train_epoch([lane], stacked, progress, feed, last)
             )
 
-        return Job(epoch(self.steps), self.steps * self.batch_size, epoch(1))
+        return Job(epoch(self.steps), self.steps, epoch(1))
 
     def scoring(self) -> Job:
-        """The head's inference."""
+        """Inference, from cached features or from waveforms."""
         lane, feed = self._second_task("sequential"), self._feed((), self.steps)
         run = functools.partial(
             self.runner.evaluate, [lane.strategy], [lane.start], feed, self.batch_size
         )
-        return Job(run, self.steps * self.batch_size)
+        return Job(run, self.steps)
 
     def caching(self, clips: int) -> Job:
-        """The backbone's output, from waveforms."""
+        """The backbone's output, from waveforms. A unit is one clip."""
+        assert self.backbone
         shape = clips, self.system.preprocessing.samples
         noise = np.random.default_rng(0).standard_normal(shape, np.float32)
         program = frozen_program(self.backbone.config, HEAD_ONLY)

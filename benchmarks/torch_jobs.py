@@ -1,17 +1,21 @@
-"""The PyTorch contenders, as jobs on the same sizes as a `Workload`'s."""
+"""The PyTorch contenders, as jobs. M-ALRAD's have the sizes of a `Workload`."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import jax
 import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.baselines.learner import Learner, Tuning, as_cuda_graph, head_step
-from benchmarks.harness import EAGER, Worker
+from benchmarks.baselines.aasist import Aasist, RawAasist
+from benchmarks.baselines.learner import Learner, Tuning, aasist_call, as_cuda_graph
+from benchmarks.harness import EAGER, RETAINING_ALLOCATOR, Worker, worker
 from cljax.diagnostics.throughput import MICROPHONES, Workload
+from cljax.models.backbones import BackboneConfig
 from cljax.sweeps.timing import Job
 
 RETAINING = "torch eager, retaining allocator"
@@ -37,6 +41,28 @@ def tune_process() -> None:
     if torch.cuda.is_available():
         torch.set_float32_matmul_precision("high")
         torch.backends.cudnn.benchmark = True
+
+
+def tuned_worker(stack: contextlib.ExitStack) -> Worker:
+    """A process for the tuned variants, which ends with `stack`."""
+    process = stack.enter_context(worker(RETAINING_ALLOCATOR))
+    process.call(tune_process)
+    return process
+
+
+class AasistWork(NamedTuple):
+    """The head on [batch, frame, width], or raw AASIST on [batch, sample]."""
+
+    shape: tuple[int, ...]
+    train: bool = True
+
+
+class PromptWork(NamedTuple):
+    """RF-Prompt's step on waveforms of the shape [batch, sample]."""
+
+    config: BackboneConfig
+    shape: tuple[int, int]
+    bfloat16: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,12 +124,28 @@ class TorchWork:
 
         return self._job(make, tuning, 2 * self._repeats, size)
 
-    def head(self, shape: tuple[int, int, int], tuning: Tuning) -> Job:
-        """The AASIST head on features of some shape. A unit is one step."""
+    def _detector_job(self, make: Callable[[], Callable[[], object]], tuning: Tuning) -> Job:
+        """A unit is one batch, which takes a CPU seconds."""
+        return self._job(make, tuning, 1 if self.device == "cpu" else self._repeats, 1)
+
+    def aasist(self, work: AasistWork, tuning: Tuning) -> Job:
+        """A unit is one batch."""
         dtype = torch.bfloat16 if tuning.bfloat16 else torch.float32
-        features = torch.randn(shape, dtype=dtype, device=self.device)
-        labels = torch.arange(len(features), device=self.device) % 2
-        return self._job(lambda: head_step(features, labels, tuning), tuning, self._repeats, 1)
+        inputs = torch.randn(work.shape, dtype=dtype, device=self.device)
+
+        def make() -> Callable[[], object]:
+            model = RawAasist() if inputs.ndim == 2 else Aasist(inputs.shape[2])
+            return aasist_call(model.train(work.train), inputs, tuning)
+
+        return self._detector_job(make, tuning)
+
+    def rfprompt(self, work: PromptWork, tuning: Tuning) -> Job:
+        """A unit is one step."""
+        from benchmarks.baselines.rfprompt import rfprompt_step  # `transformers` loads slowly.
+
+        tuning = dataclasses.replace(tuning, bfloat16=work.bfloat16)
+        waveforms = torch.randn(work.shape, device=self.device)
+        return self._detector_job(lambda: rfprompt_step(work.config, waveforms, tuning), tuning)
 
     def noting(self, method: str, tuning: Tuning) -> Job:
         """A unit is one batch."""
@@ -125,11 +167,11 @@ class TorchWork:
         return variants
 
     def contenders(
-        self, make: Callable[[str, Tuning], Job], method: str, tuned: Worker, names: list[str]
+        self, make: Callable[[Any, Tuning], Job], work: Any, tuned: Worker, names: Iterable[str]
     ) -> dict[str, Job]:
         """Eager PyTorch in this process, and the named variants in the worker."""
-        others = {name: tuned.job(make, method, self.variants()[name]) for name in names}
-        return {EAGER: make(method, Tuning())} | others
+        others = {name: tuned.job(make, work, self.variants()[name]) for name in names}
+        return {EAGER: make(work, Tuning())} | others
 
     def operations(self, make: Callable[[str, Tuning], Job]) -> float:
         """The floating-point operations in one unit's convolutions and matrix products."""

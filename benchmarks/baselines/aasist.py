@@ -1,10 +1,12 @@
-"""The SSL-AASIST head in PyTorch, under the parameter names of the authors' checkpoints."""
+"""AASIST in PyTorch, as a head and on waveforms, under its authors' parameter names."""
 
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from cljax.models.raw_aasist import band_filters
 
 CHANNELS = (1, 32, 32, 64, 64, 64, 64)
 
@@ -81,32 +83,24 @@ class MixedLayer(NodeLayer):
 
 
 class Pool(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, share: float = 0.5) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(0.3)
+        self.share, self.dropout = share, nn.Dropout(0.3)
         self.proj = nn.Linear(width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         scores = self.proj(self.dropout(x)).sigmoid()
-        best = scores.topk(max(x.shape[1] // 2, 1), dim=1).indices
+        best = scores.topk(max(int(x.shape[1] * self.share), 1), dim=1).indices
         return (x * scores).take_along_dim(best, 1)
 
 
-class Aasist(nn.Module):
-    """Maps [batch, frame, width] to logits."""
+class GraphClassifier(nn.Module):
+    """The layers from the nodes to the logits, which both detectors share."""
 
-    def __init__(self, width: int = 1024, dropout: bool = True) -> None:
-        super().__init__()
-        self.LL = nn.Linear(width, 128)
-        self.first_bn = nn.BatchNorm2d(1)
-        self.encoder = nn.Sequential(*(nn.Sequential(Block(*ends)) for ends in pairwise(CHANNELS)))
-        self.first_bn1 = nn.BatchNorm2d(64)
-        self.attention = nn.Sequential(
-            nn.Conv2d(64, 128, 1), nn.SELU(inplace=True), nn.BatchNorm2d(128), nn.Conv2d(128, 64, 1)
-        )
-        self.pos_S = nn.Parameter(torch.randn(1, 42, 64))
+    def add_graph_layers(self, rows: int, temporal_share: float, dropout: bool) -> None:
+        self.pos_S = nn.Parameter(torch.randn(1, rows, 64))
         self.GAT_layer_T, self.GAT_layer_S = GraphLayer(64), GraphLayer(64)
-        self.pool_T, self.pool_S = Pool(64), Pool(64)
+        self.pool_T, self.pool_S = Pool(64, temporal_share), Pool(64)
         for number in (1, 2):
             self.register_parameter(f"master{number}", nn.Parameter(torch.randn(1, 1, 64)))
             self.add_module(f"HtrgGAT_layer_ST{number}1", MixedLayer(64, 32))
@@ -127,13 +121,51 @@ class Aasist(nn.Module):
         graph = (temporal, spectral, master)
         return [self.branch_dropout(x + y) for x, y in zip(graph, second(*graph), strict=True)]
 
-    def forward(self, features: Tensor) -> Tensor:
-        x = functional.max_pool2d(self.LL(features).mT[:, None], 3)
-        x = torch.selu_(self.first_bn1(self.encoder(torch.selu_(self.first_bn(x)))))
-        merit = self.attention(x)
-        temporal = self.pool_T(self.GAT_layer_T((x * merit.softmax(2)).sum(2).mT))
-        spectral = self.pool_S(self.GAT_layer_S((x * merit.softmax(3)).sum(3).mT + self.pos_S))
+    def classify(self, temporal: Tensor, spectral: Tensor) -> Tensor:
+        """Takes nodes as [batch, channel, node]."""
+        temporal = self.pool_T(self.GAT_layer_T(temporal.mT))
+        spectral = self.pool_S(self.GAT_layer_S(spectral.mT + self.pos_S))
         branches = [self.branch(number, temporal, spectral) for number in (1, 2)]
         *nodes, master = map(torch.maximum, *branches)
         parts = [part for x in nodes for part in (x.abs().amax(1), x.mean(1))]
         return self.out_layer(self.dropout(torch.cat([*parts, master[:, 0]], 1)))
+
+
+class Aasist(GraphClassifier):
+    """Maps [batch, frame, width] to logits."""
+
+    def __init__(self, width: int = 1024, dropout: bool = True) -> None:
+        super().__init__()
+        self.LL = nn.Linear(width, 128)
+        self.first_bn = nn.BatchNorm2d(1)
+        self.encoder = nn.Sequential(*(nn.Sequential(Block(*ends)) for ends in pairwise(CHANNELS)))
+        self.first_bn1 = nn.BatchNorm2d(64)
+        self.attention = nn.Sequential(
+            nn.Conv2d(64, 128, 1), nn.SELU(inplace=True), nn.BatchNorm2d(128), nn.Conv2d(128, 64, 1)
+        )
+        self.add_graph_layers(42, 0.5, dropout)
+
+    def forward(self, features: Tensor) -> Tensor:
+        x = functional.max_pool2d(self.LL(features).mT[:, None], 3)
+        x = torch.selu_(self.first_bn1(self.encoder(torch.selu_(self.first_bn(x)))))
+        merit = self.attention(x)
+        return self.classify(*((x * merit.softmax(axis)).sum(axis) for axis in (2, 3)))
+
+
+class RawAasist(GraphClassifier):
+    """Maps [batch, sample] to logits."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        filters = torch.tensor(band_filters().T[:, None]).contiguous()
+        self.register_buffer("filters", filters, persistent=False)
+        self.first_bn = nn.BatchNorm2d(1)
+        self.encoder = nn.Sequential(
+            *(nn.Sequential(Block(*ends), nn.MaxPool2d((1, 3))) for ends in pairwise(CHANNELS))
+        )
+        self.add_graph_layers(23, 0.7, dropout=True)
+
+    def forward(self, waveforms: Tensor) -> Tensor:
+        bands = functional.conv1d(waveforms[:, None], self.filters).abs()
+        x = self.encoder(torch.selu_(self.first_bn(functional.max_pool2d(bands[:, None], 3)))).abs()
+        return self.classify(x.amax(2), x.amax(3))

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
+from torch._inductor import config as inductor
 from torch.nn import functional
 
-from benchmarks.baselines.aasist import Aasist
+from benchmarks.baselines.aasist import Block
 from benchmarks.baselines.malrad import MAlrad, autocast, stft
 
 EWC_STRENGTH = 5000.0
@@ -22,7 +23,7 @@ class Tuning:
 
     Attributes:
         channels_last: That layout, with fused Adam.
-        compiled: `torch.compile` of the convolutional part.
+        compiled: `torch.compile` of AASIST, of M-ALRAD's convolutions or of a backbone's layers.
         cuda_graph: Replay the whole step as one CUDA graph.
         bfloat16: Autocast, and GPM's bases in that type.
         models: How many are at work together. As CUDA graphs, they run on parallel streams.
@@ -43,6 +44,25 @@ class Tuning:
             fused=self.channels_last or None,
             capturable=self.cuda_graph,
         )
+
+    def arranged(self, model: nn.Module) -> nn.Module:
+        """A model that holds AASIST's blocks, in this layout."""
+        if self.channels_last:
+            model.to(memory_format=torch.channels_last)
+            for block in [x for x in model.modules() if isinstance(x, Block)]:
+                block.bn1 = None  # Its result is discarded.
+        return model
+
+    def step(self, model: nn.Module, loss: Callable[[], Tensor]) -> Callable[[], None]:
+        """A function that lowers a loss with the deepfake detectors' optimiser."""
+        optimiser = self.adam(model, weight_decay=5e-4)
+
+        def step() -> None:
+            optimiser.zero_grad()
+            loss().backward()
+            optimiser.step()
+
+        return step
 
 
 def leading_directions(gradients: Tensor, share: float = GPM_SHARE) -> Tensor:
@@ -128,24 +148,20 @@ class Learner:
             ]
 
 
-def head_step(features: Tensor, labels: Tensor, tuning: Tuning) -> Callable[[], None]:
-    """A function that trains a new AASIST head on one batch."""
-    head = Aasist(features.shape[2]).to(features.device)
-    if tuning.channels_last:
-        head.to(memory_format=torch.channels_last)
-        for (block,) in head.encoder:
-            block.bn1 = None  # Its result is discarded.
-    optimiser = tuning.adam(head, weight_decay=5e-4)
-    forward = torch.compile(head, dynamic=False) if tuning.compiled else head
+def aasist_call(model: nn.Module, inputs: Tensor, tuning: Tuning) -> Callable[[], object]:
+    """A function that trains on one batch or, if the model is in evaluation mode, scores it."""
+    model = tuning.arranged(model.to(inputs.device))
+    labels = torch.arange(len(inputs), device=inputs.device) % 2
+    forward = torch.compile(model, dynamic=False) if tuning.compiled else model
 
-    def step() -> None:
-        optimiser.zero_grad()
-        with autocast(features, tuning.bfloat16):
-            logits = forward(features)
-        functional.cross_entropy(logits.float(), labels).backward()
-        optimiser.step()
+    def logits() -> Tensor:
+        with autocast(inputs, tuning.bfloat16):
+            return forward(inputs).float()
 
-    return step
+    if model.training:
+        return tuning.step(model, lambda: functional.cross_entropy(logits(), labels))
+    # Freezing folds the batch norms into the convolutions, and packs their kernels once.
+    return torch.no_grad()(inductor.patch(freezing=True)(logits))
 
 
 def as_cuda_graph(call: Callable[[], object]) -> Callable[[], None]:

@@ -1,10 +1,16 @@
+import dataclasses
+
+import jax
 import numpy as np
 import pytest
 
 from benchmarks.noise_corpus import write_noise_corpus
 from cljax.data.audio import Preprocessing, decode
 from cljax.data.remasc import read_remasc
+from cljax.models.backbones import XLS_R_300M
+from cljax.models.raw_aasist import RawAasist
 from cljax.optim import principal_directions
+from cljax.weights.raw_aasist import read_raw_aasist
 
 
 @pytest.fixture
@@ -77,3 +83,37 @@ def test_procedure_reads_the_same_audio_and_trains_each_prefix_once_a_method(tor
     procedure = Procedure(table, samples=600, epochs=1, device="cpu")
     results = procedure.run(["naive", "tsb"], [("1", "2"), ("1",)], tmp_path / "out")
     assert (procedure.trainings, len(results)) == (4, 8)
+
+
+def test_raw_aasist_gives_our_logits_and_tuning_changes_none(torch):
+    from benchmarks.baselines.aasist import RawAasist as TorchRawAasist
+    from benchmarks.baselines.learner import Tuning, aasist_call
+
+    torch.manual_seed(0)
+    model, waveforms = TorchRawAasist(), torch.randn(2, 9000) * torch.tensor([[0.1], [1.0]])
+    with torch.no_grad():
+        model(waveforms)  # This moves the batch norms' statistics.
+    tensors = {name: x.numpy().copy() for name, x in model.state_dict().items()}
+    sizes, variables = read_raw_aasist(tensors, "the baseline")
+    apply = jax.jit(RawAasist(sizes).apply, static_argnames="train")
+    ours = apply(variables, waveforms.numpy()[:, None], train=False).logits
+    for tuning in (Tuning(), Tuning(channels_last=True)):
+        theirs = aasist_call(model.eval(), waveforms, tuning)()
+        np.testing.assert_allclose(theirs.flip(1), ours, atol=1e-5)
+
+
+def test_prompts_as_keys_and_values_give_the_gradients_of_full_tokens(torch):
+    pytest.importorskip("transformers")
+    from benchmarks.baselines import rfprompt
+
+    sliver = {"layers": 2, "width": 32, "feed_forward_width": 16, "conv_channels": (8,) * 7}
+    backbone = rfprompt.random_backbone(dataclasses.replace(XLS_R_300M, **sliver), "cpu", False)
+    inputs = rfprompt.frozen_inputs(backbone, torch.randn(2, 4000))
+    model = rfprompt.RFPrompt(2, 32)
+
+    def gradient(through):
+        torch.manual_seed(0)
+        return torch.autograd.grad(model(backbone, through, *inputs, False), model.real)[0]
+
+    full, lean = gradient(rfprompt.with_full_tokens), gradient(rfprompt.with_keys_and_values)
+    assert (full - lean).norm() < 1e-2 * full.norm()
