@@ -7,8 +7,6 @@ python benchmarks/scoring.py --only bulk --json
 import contextlib
 import dataclasses
 import io
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -53,13 +51,9 @@ class Scoring:
         return folder
 
     def one_file(self) -> Section:
-        line = [sys.executable, "-m", "cljax", "score", self.folder / "run", self._recordings(1, 1)]
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(self.folder / "empty")}
-
-        def command() -> None:
-            subprocess.run(line, env=environment, check=True, capture_output=True)
-
-        warm = race({"score": Job(command)}, ROUNDS)["score"]
+        line = "score", self.folder / "run", self._recordings(1, 1)
+        job = Job(lambda: harness.fresh_process(*line, cache=self.folder / "empty"))
+        warm = race({"score": job}, ROUNDS)["score"]
         first = Timing(warm.warm_up_seconds)
         row = Row("one file", Timing(warm.seconds), "first start", first, "cljax ≤ 3 s")
         return Section("One file", "From starting the command to its end.", [row])
