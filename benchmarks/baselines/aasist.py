@@ -95,7 +95,7 @@ class Pool(nn.Module):
 
 
 class GraphClassifier(nn.Module):
-    """The layers from the nodes to the logits, which both detectors share."""
+    """What both detectors share. Their `convolve` gives nodes as [batch, channel, node]."""
 
     def add_graph_layers(self, rows: int, temporal_share: float, dropout: bool) -> None:
         self.pos_S = nn.Parameter(torch.randn(1, rows, 64))
@@ -121,8 +121,8 @@ class GraphClassifier(nn.Module):
         graph = (temporal, spectral, master)
         return [self.branch_dropout(x + y) for x, y in zip(graph, second(*graph), strict=True)]
 
-    def classify(self, temporal: Tensor, spectral: Tensor) -> Tensor:
-        """Takes nodes as [batch, channel, node]."""
+    def forward(self, inputs: Tensor) -> Tensor:
+        temporal, spectral = self.convolve(inputs)
         temporal = self.pool_T(self.GAT_layer_T(temporal.mT))
         spectral = self.pool_S(self.GAT_layer_S(spectral.mT + self.pos_S))
         branches = [self.branch(number, temporal, spectral) for number in (1, 2)]
@@ -145,11 +145,11 @@ class Aasist(GraphClassifier):
         )
         self.add_graph_layers(42, 0.5, dropout)
 
-    def forward(self, features: Tensor) -> Tensor:
+    def convolve(self, features: Tensor) -> list[Tensor]:
         x = functional.max_pool2d(self.LL(features).mT[:, None], 3)
         x = torch.selu_(self.first_bn1(self.encoder(torch.selu_(self.first_bn(x)))))
         merit = self.attention(x)
-        return self.classify(*((x * merit.softmax(axis)).sum(axis) for axis in (2, 3)))
+        return [(x * merit.softmax(axis)).sum(axis) for axis in (2, 3)]
 
 
 class RawAasist(GraphClassifier):
@@ -165,7 +165,7 @@ class RawAasist(GraphClassifier):
         )
         self.add_graph_layers(23, 0.7, dropout=True)
 
-    def forward(self, waveforms: Tensor) -> Tensor:
+    def convolve(self, waveforms: Tensor) -> list[Tensor]:
         bands = functional.conv1d(waveforms[:, None], self.filters).abs()
         x = self.encoder(torch.selu_(self.first_bn(functional.max_pool2d(bands[:, None], 3)))).abs()
-        return self.classify(x.amax(2), x.amax(3))
+        return [x.amax(2), x.amax(3)]

@@ -23,7 +23,8 @@ class Tuning:
 
     Attributes:
         channels_last: That layout, with fused Adam.
-        compiled: `torch.compile` of AASIST, of M-ALRAD's convolutions or of a backbone's layers.
+        compiled: `torch.compile` of the convolutional part or of a backbone's layers. On a GPU,
+            of all AASIST, whose many small graph kernels take a CPU minutes to build.
         cuda_graph: Replay the whole step as one CUDA graph.
         bfloat16: Autocast, and GPM's bases in that type.
         models: How many are at work together. As CUDA graphs, they run on parallel streams.
@@ -152,11 +153,13 @@ def aasist_call(model: nn.Module, inputs: Tensor, tuning: Tuning) -> Callable[[]
     """A function that trains on one batch or, if the model is in evaluation mode, scores it."""
     model = tuning.arranged(model.to(inputs.device))
     labels = torch.arange(len(inputs), device=inputs.device) % 2
-    forward = torch.compile(model, dynamic=False) if tuning.compiled else model
+    if tuning.compiled:
+        part = "forward" if inputs.is_cuda else "convolve"
+        setattr(model, part, torch.compile(getattr(model, part), dynamic=False))
 
     def logits() -> Tensor:
         with autocast(inputs, tuning.bfloat16):
-            return forward(inputs).float()
+            return model(inputs).float()
 
     if model.training:
         return tuning.step(model, lambda: functional.cross_entropy(logits(), labels))
