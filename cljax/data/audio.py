@@ -170,11 +170,12 @@ def windows(
     preprocessing: Preprocessing,
     *,
     name: str = "waveforms",
+    remember: bool = False,
 ) -> Iterator[Window]:
     """Covers a recording at the model's rate, or only its speech, with consecutive clips.
 
     The last one ends where the recording or its speech does, and so may overlap the one before.
-    A clip is padded only if it is the only one.
+    A clip is padded only if it is the only one. `remember` is that of `speech.mark`.
 
     Raises:
         AudioError: As `prepare` does, or there is too little speech.
@@ -201,7 +202,8 @@ def windows(
         return Window(clip, float(start), float(end), int(spoken), power, channels)
 
     size, held, covered = preprocessing.samples, None, 0
-    for sound in speech.mark(map(checked, blocks), microphones, preprocessing.holds_speech):
+    marked = speech.mark(map(checked, blocks), microphones, preprocessing.holds_speech, remember)
+    for sound in marked:
         if preprocessing.speech and not sound.spoken.all():
             sound = sound.where(sound.spoken)
         held = sound if held is None else held.then(sound)
@@ -238,7 +240,8 @@ def read_input(
             sound = waveform.shape[1] - round(RESAMPLER_MARGIN_SECONDS * speech.RATE_HZ)
             waveform = waveform[:, : sound - sound % speech.FRAME_SAMPLES]
         try:
-            first = next(windows([waveform.T], preprocessing, name=recording.name))
+            # A run reads each file to check it, to cache it, and for each of its views.
+            first = next(windows([waveform.T], preprocessing, name=recording.name, remember=True))
             if whole or first.speech_samples == preprocessing.samples:
                 return recording, first.clip
         except AudioError as error:

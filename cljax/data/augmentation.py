@@ -70,7 +70,7 @@ def _heard(recording: Recording, preprocessing: Preprocessing) -> np.ndarray:
     rates_hz = recording.sample_rate_hz, preprocessing.sample_rate_hz
     sound = resample(recording.waveform, *rates_hz, preprocessing.resampler)
     if preprocessing.speech:
-        marked = speech.mark([sound.T], preprocessing.microphones)
+        marked = speech.mark([sound.T], preprocessing.microphones, remember=True)
         sound = sound[:, np.concatenate([part.spoken for part in marked])]
     sound = sound[: preprocessing.microphones].astype(np.float64)
     return sound if preprocessing.microphones else speech.mix_down(sound)

@@ -1,5 +1,6 @@
 """Finding the speech in a recording, whatever its level and offset, a block at a time."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ LOWEST_LEVEL = 1e-10
 INTERRUPTS_ABOVE_DB = 15.0
 PROOF_FRAMES, SURE_ABOVE = 8, 0.9
 VOICE_FALL_DB_PER_FRAME, VOICE_RISE_DB_PER_FRAME = 0.1, 3.0
+# Nine hours of sound, at about 2 kB a step.
+MAX_REMEMBERED_STEPS = 32_768
 
 
 class Voice(NamedTuple):
@@ -111,6 +114,7 @@ def mark(
     blocks: Iterable[Float[np.ndarray, "sample microphone"]],
     microphones: int | None = None,
     listen: bool = True,
+    remember: bool = False,
 ) -> Iterator[Sound]:
     """Yields a recording with its speech marked. How it was cut into blocks makes no difference.
 
@@ -118,16 +122,20 @@ def mark(
         blocks: At 16 kHz.
         microphones: Listen to this many of the first channels; by default to all.
         listen: If false, nothing is marked as speech, and any rate will do.
+        remember: Keep what is found in this process, for a recording that will be heard again.
     """
-    listener, start = Listener(), 0
+    listener, start, so_far = Listener(), 0, hashlib.sha256()
     for samples in _steps(blocks):
         count, spoken = len(samples), np.zeros(len(samples), bool)
         if listen:
             heard = samples.T[:microphones]
             waveform = np.empty((len(heard), STEP_SAMPLES), np.float32)
             waveform[:, :count], waveform[:, count:] = heard, heard[:, -1:]
-            with jax.default_device(_device()):
-                listener, frames = _find_speech(listener, waveform)
+            if remember:
+                so_far.update(len(waveform).to_bytes(4) + waveform.tobytes())
+                listener, frames = _listen_once(so_far.digest(), listener, waveform)
+            else:
+                listener, frames = _listen(listener, waveform)
             spoken = np.asarray(frames).repeat(FRAME_SAMPLES)[:count]
         yield Sound(samples, np.arange(start, start + count), spoken)
         start += count
@@ -145,6 +153,21 @@ def mix_down(waveform: Float[np.ndarray, "microphone sample"]) -> Float[np.ndarr
 
 
 _find_speech = jax.jit(find_speech)
+_remembered: dict[bytes, tuple[Listener, Any]] = {}
+
+
+def _listen(listener: Listener, waveform: np.ndarray) -> tuple[Listener, Any]:
+    with jax.default_device(_device()):
+        return _find_speech(listener, waveform)
+
+
+def _listen_once(key: bytes, listener: Listener, waveform: np.ndarray) -> tuple[Listener, Any]:
+    """`key` stands for the recording up to the end of this step."""
+    if (found := _remembered.get(key)) is None:
+        if len(_remembered) >= MAX_REMEMBERED_STEPS:
+            _remembered.clear()
+        found = _remembered[key] = jax.tree.map(np.array, _listen(listener, waveform))
+    return found
 
 
 def _device() -> Any:
