@@ -1,14 +1,17 @@
 """The look that all figures share. Markers, dashes and lightness carry all that colour does."""
 
+import contextlib
 import io
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib
+from fontTools import subset
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from cljax.report.formats import one_line
@@ -18,6 +21,8 @@ _STYLE = {
     "axes.titlesize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "figure.titlesize": 9,
     "figure.labelsize": 8,
     "legend.frameon": False,
@@ -42,10 +47,11 @@ def render(drawings: Mapping[str, Callable[[], Figure]]) -> dict[str, bytes]:
         # One warning for every character and file would bury the tables.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         for name, draw in drawings.items():
-            figure = draw()
+            figure = _laid_out(draw())
             files[f"{name}.png"] = _encode(figure, format="png", dpi=PNG_DPI)
-            figure.set_layout_engine("none")  # Laying out is half the cost of saving.
-            files[f"{name}.pdf"] = _encode(figure, format="pdf", metadata={"CreationDate": None})
+            with _fonts_without_layout_tables():
+                undated = {"CreationDate": None}
+                files[f"{name}.pdf"] = _encode(figure, format="pdf", metadata=undated)
     return files
 
 
@@ -89,6 +95,31 @@ def short(name: str, limit: int = 28) -> str:
 
 def wrap(name: str, width: int) -> str:
     return textwrap.fill(short(name, 3 * width), width)
+
+
+def _laid_out(figure: Figure) -> Figure:
+    """Laid out once and for all. With any engine, even "none", each save would draw it twice."""
+    FigureCanvasAgg(figure)
+    figure.set_dpi(PNG_DPI)
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine(None)
+    return figure
+
+
+@contextlib.contextmanager
+def _fonts_without_layout_tables() -> Iterator[None]:
+    """A PDF places each glyph itself, and cutting these tables down takes most of its time.
+
+    Matplotlib has no option for it. If fontTools renames its list, PDFs are only slower.
+    """
+    dropped = getattr(subset.Options, "_drop_tables_default", [])
+    before = len(dropped)
+    dropped += ["GDEF", "GPOS", "GSUB", "MATH", "kern"]
+    try:
+        yield
+    finally:
+        del dropped[before:]
 
 
 def _encode(figure: Figure, **options: Any) -> bytes:
