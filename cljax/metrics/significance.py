@@ -1,8 +1,11 @@
 """Intervals and paired tests. A result that the sample cannot support is NaN."""
 
+__lazy_modules__ = ["scipy.stats"]
+
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.special import stdtrit
+from scipy.stats import ttest_1samp, wilcoxon
 
 CONFIDENCE = 0.95
 # Differences of EERs that are equal on paper must stay zeros and ties after float arithmetic.
@@ -17,7 +20,7 @@ def interval_half_width(values: ArrayLike) -> float:
     values = np.asarray(values, np.float64)
     if len(values) < 2:
         return np.nan
-    quantile = stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1)
+    quantile = stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2)
     return float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
 
 
@@ -39,7 +42,7 @@ def wilcoxon_p(differences: ArrayLike) -> float:
         return 1.0
     # In a small sample zeros do not change the result, and would have SciPy try every sign.
     sample = differences if len(differences) > _MAX_ENUMERATED_PAIRS else nonzero
-    return float(stats.wilcoxon(sample).pvalue)
+    return float(wilcoxon(sample).pvalue)
 
 
 def paired_t_p(differences: ArrayLike) -> float:
@@ -49,7 +52,7 @@ def paired_t_p(differences: ArrayLike) -> float:
         return np.nan
     if np.ptp(differences) == 0:
         return np.nan if differences.any() else 1.0
-    return float(stats.ttest_1samp(differences, 0).pvalue)
+    return float(ttest_1samp(differences, 0).pvalue)
 
 
 def holm(p_values: ArrayLike) -> np.ndarray:
