@@ -10,10 +10,11 @@ from jaxtyping import Array, Float
 
 from cljax.errors import InputError
 from cljax.models.compute import Compute
-from cljax.models.convolution import Images
+from cljax.models.convolution import Pixels
 from cljax.models.graph import Graph, GraphLayer, MixedLayer, Nodes, Pool, selu
 from cljax.models.layers import BatchNorm, Conv, Linear, conv_norm
 from cljax.models.output import Output
+from cljax.models.pooling import max_pool
 
 POOL_SIZE = 3
 BRANCH_DROPOUT = 0.2
@@ -60,8 +61,8 @@ class ResidualBlock(nn.Module):
     compute: Compute
 
     @nn.compact
-    def __call__(self, x: Images, *, train: bool) -> Images:
-        inputs = x.shape[1]
+    def __call__(self, x: Pixels, *, train: bool) -> Pixels:
+        inputs = x.shape[3]
         if not self.first and self.is_initializing():
             BatchNorm(inputs, name=_UNUSED_NORM).running()
         conv = partial(Conv, features=self.width, compute=self.compute)
@@ -83,14 +84,14 @@ class NodeMaker(nn.Module):
     compute: Compute
 
     @nn.compact
-    def __call__(self, x: Images, *, train: bool) -> tuple[Nodes, Nodes]:
-        _, channels, rows, _ = x.shape
-        x = selu(BatchNorm(channels, name="norm_in")(x, train=train))
+    def __call__(self, x: Pixels, *, train: bool) -> tuple[Nodes, Nodes]:
+        rows, _, _, channels = x.shape
+        x = BatchNorm(channels, name="norm_in").activated(x, selu, train=train)
         conv = partial(Conv, taps=(1, 1), compute=self.compute)
         hidden = selu(conv(channels, self.width, name="conv1")(x))
-        hidden = BatchNorm(self.width, name="norm")(hidden, train=train)
+        hidden = BatchNorm(self.width, name="norm").activated(hidden, jnp.positive, train=train)
         merit = conv(self.width, channels, name="conv2")(hidden)
-        temporal, spectral = (_weighted_mean(x, merit, axis).mT for axis in (2, 3))
+        temporal, spectral = (_weighted_mean(x, merit, axis) for axis in (0, 1))
         positions = self.param("positions", nn.initializers.normal(1.0), (rows, channels))
         return temporal, spectral + positions[None]
 
@@ -142,7 +143,7 @@ class Aasist(nn.Module):
                 f"but needs at least {POOL_SIZE} of each. Use longer clips or a wider projection."
             )
         x = Linear(sizes.projection, name="projection")(features.astype(compute.precision))
-        x = selu(BatchNorm(1, name="norm")(pooled_image(x), train=train))
+        x = first_image(pooled_patches(x), train=train)
         for number, width in enumerate(sizes.block_widths, start=1):
             x = ResidualBlock(width, number == 1, compute, name=f"block{number}")(x, train=train)
         made = NodeMaker(sizes.attention_width, compute, name="node_maker")(x, train=train)
@@ -185,17 +186,21 @@ def classify_nodes(
     return Output(Linear(2, name="output")(embedding), {}, {"embedding": embedding})
 
 
-def pooled_image(x: Float[Array, "batch frame feature"]) -> Images:
-    """One channel, features by time, holding the maximum of each whole 3 x 3 patch."""
-    columns, rows = (size // POOL_SIZE for size in x.shape[1:])
-    whole = x[:, : columns * POOL_SIZE, : rows * POOL_SIZE]
-    return whole.reshape(len(x), columns, POOL_SIZE, rows, POOL_SIZE).max((2, 4)).mT[:, None]
+def pooled_patches(x: Float[Array, "*batch frame feature"]) -> Float[Array, "*batch column row"]:
+    """The maximum of each whole 3 x 3 patch."""
+    return max_pool(max_pool(x, POOL_SIZE, x.ndim - 2), POOL_SIZE, x.ndim - 1)
 
 
-def _weighted_mean(x: Images, merit: Images, axis: int) -> Float[Array, "batch channel node"]:
+def first_image(x: Float[Array, "batch column row"], *, train: bool) -> Pixels:
+    """One channel, normalised by a layer of the calling module, and activated."""
+    return selu(BatchNorm(1, name="norm")(x[:, None], train=train)).transpose(3, 2, 0, 1)
+
+
+def _weighted_mean(x: Pixels, merit: Pixels, axis: int) -> Nodes:
     """The sum of `x * softmax(merit)`, dividing after the sum to save passes over the image."""
+    merit = merit.astype(jnp.float32)
     weights = jnp.exp(merit - jax.lax.stop_gradient(merit).max(axis, keepdims=True))
-    return (x * weights).sum(axis) / weights.sum(axis)
+    return ((x * weights).sum(axis) / weights.sum(axis)).swapaxes(0, 1)
 
 
 def _summarise(graph: Graph) -> Float[Array, "batch embedding"]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
-from cljax.models.compute import Compute
+from cljax.models.compute import Compute, map_rows
 from cljax.models.layers import BatchNorm, Conv, conv_norm_planes, elu
 
 Spectra = Float[Array, "microphone part frequency batch time"]
@@ -31,8 +31,13 @@ def frame_spectra(
 
 def stft(waveforms: Float[Array, "batch microphone sample"], fft_size: int) -> Spectra:
     """Their real and imaginary parts, as the beamformer's planes."""
-    spectra = frame_spectra(waveforms, fft_size).transpose(1, 3, 0, 2)
-    return jnp.stack([spectra.real, spectra.imag], 1)
+
+    def of_microphone(heard: Float[Array, "batch sample"]) -> Array:
+        spectra = frame_spectra(heard[:, None], fft_size)[:, 0].transpose(2, 0, 1)
+        return jnp.stack([spectra.real, spectra.imag])
+
+    # A CPU's loop stores the planes, which XLA would otherwise transpose again for each use.
+    return map_rows(of_microphone, waveforms.swapaxes(0, 1))
 
 
 class Beamformer(nn.Module):

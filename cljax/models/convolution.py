@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, UInt
 from cljax.models.tiles import Tiling
 
 # An axis whose name starts with _ may differ between a function's arrays.
-Images = Float[Array, "batch _channel _height width"]
+Pixels = Float[Array, "_height width batch _channel"]
 Planes = Float[Array, "_channel _height batch width"]
 Kernel = Float[Array, "rows columns inputs outputs"]
 Padded = Float[Array, "_channel _padded_place"]
@@ -26,12 +26,27 @@ Patches = Float[Array, "column_row_channel place"]
 Index = UInt[Array, ""]
 
 
-def to_planes(x: Images) -> Planes:
-    return x.transpose(1, 2, 0, 3)
+def to_planes(x: Pixels) -> Planes:
+    return x.transpose(3, 0, 2, 1)
 
 
-def to_images(x: Planes) -> Images:
-    return x.transpose(2, 0, 1, 3)
+def to_pixels(x: Planes) -> Pixels:
+    return x.transpose(1, 3, 2, 0)
+
+
+def turned(kernel: Kernel) -> Float[Array, "rows columns outputs inputs"]:
+    """The kernel of the transposed convolution."""
+    return kernel[::-1, ::-1].mT
+
+
+def pixel_patches(
+    x: Pixels, taps: tuple[int, ...], row_padding: int
+) -> Float[Array, "new_height width batch row_column_channel"]:
+    """What each tap of a kernel reads."""
+    rows, columns = taps
+    padded = jnp.pad(x, ((row_padding,) * 2, (columns // 2,) * 2, (0, 0), (0, 0)))
+    height, width = len(padded) - rows + 1, x.shape[1]
+    return jnp.concatenate([padded[r : r + height, c : c + width] for r, c in np.ndindex(taps)], 3)
 
 
 def kernel_matrix(kernel: Kernel) -> Float[Array, "column_row_input outputs"]:

@@ -6,8 +6,9 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
+from cljax.models.convolution import pixel_patches
 from cljax.models.layers import Conv, Linear
 from cljax.models.output import Output
 from cljax.models.recurrent import Gates, recur
@@ -41,7 +42,7 @@ def _kernel_inputs(layer: nn.Module, args: Any, result: Any) -> dict[str, Array]
     if isinstance(layer, Linear | nn.Dense):
         return {"kernel": args[0]}
     if isinstance(layer, Conv):
-        return {"kernel": _patches(layer, args[0][0])}
+        return {"kernel": pixel_patches(args[0][:, :, :1], layer.taps, layer.padding)}
     if isinstance(layer, nn.Conv) and layer.path and layer.feature_group_count == 1:
         # With the identity for a kernel, a convolution gives its own patches.
         *taps, _ = layer.variables["params"]["kernel"].shape
@@ -51,13 +52,3 @@ def _kernel_inputs(layer: nn.Module, args: Any, result: Any) -> dict[str, Array]
     if isinstance(layer, Gates):
         return {"input_kernel": args[0], "hidden_kernel": recur(result)[:-1]}
     return {}
-
-
-def _patches(
-    conv: Conv, image: Float[Array, "channel height width"]
-) -> Float[Array, "new_height width row_column_channel"]:
-    rows, columns = conv.taps
-    padded = jnp.pad(image.transpose(1, 2, 0), ((conv.padding,) * 2, (columns // 2,) * 2, (0, 0)))
-    height, width = len(padded) - rows + 1, image.shape[2]
-    shifts = [padded[r : r + height, c : c + width] for r, c in np.ndindex(rows, columns)]
-    return jnp.concatenate(shifts, -1)

@@ -1,17 +1,28 @@
-"""Layers that start, normalise and update as PyTorch's do. Images are channels-first."""
+"""Layers that start, normalise and update as PyTorch's do."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
-from cljax.models import grouped, native, stage
+from cljax.models import grouped, native, stage, wide_stage
 from cljax.models.compute import Compute
-from cljax.models.convolution import Images, Planes, Window, kernel_matrix, to_images, to_planes
+from cljax.models.convolution import (
+    Kernel,
+    Pixels,
+    Planes,
+    Window,
+    kernel_matrix,
+    to_pixels,
+    to_planes,
+    turned,
+)
 from cljax.models.native import Activation
 from cljax.models.norm import Moments, normalise
 from cljax.models.tiles import Tiling
@@ -58,14 +69,11 @@ class Conv(nn.Module):
         self.kernel = self.param("kernel", start, (*self.taps, self.inputs, self.features))
         self.bias = self.param("bias", start, (self.features,)) if self.use_bias else None
 
-    def __call__(self, x: Images) -> Float[Array, "batch features new_height width"]:
-        bias = self.bias_or_zero()
-        if self.compute.native:
-            y = grouped.convolve(to_planes(x), self.kernel, self.padding, self.compute.precision)
-            return to_images((y + native.spread(bias)).astype(y.dtype))
-        planes = to_planes(x.astype(jnp.float32))
-        parts = _stage(planes.shape, self, lambda z: z)
-        return to_images(stage.convolve(parts, planes, kernel_matrix(self.kernel), bias, None))
+    def __call__(self, x: Pixels) -> Pixels:
+        return self.add_bias(_convolve(x, self.kernel, self.padding, self.compute))
+
+    def add_bias(self, y: Pixels) -> Pixels:
+        return (y + native.spread(self.bias_or_zero())).astype(y.dtype)
 
     @property
     def padding(self) -> int:
@@ -104,6 +112,17 @@ class BatchNorm(nn.Module):
             self.track(moments, x.size // self.channels)
         return normalise(flat, self.scale, self.bias, moments).reshape(x.shape)
 
+    def activated(self, x: Pixels, activate: Activation, *, train: bool) -> Pixels:
+        """Normalises pixels and activates them, in few passes."""
+        if not train:
+            return native.infer(activate, None, x, self.weights(), self.running())
+        y, moments = native.train(activate, None, x, self.weights())
+        self.track(moments, x.size // self.channels)
+        return y
+
+    def weights(self) -> native.Weights:
+        return native.Weights(self.scale, self.bias)
+
     def running(self) -> Moments:
         """The statistics that inference uses."""
         return Moments(self.mean.value, self.var.value)
@@ -117,19 +136,28 @@ class BatchNorm(nn.Module):
 
 
 def conv_norm(
-    x: Images,
+    x: Pixels,
     conv: Conv,
     norm: BatchNorm,
     activate: Activation,
     then: Conv | None = None,
     *,
+    pooled_rows: int | None = None,
     train: bool,
-) -> Images:
+) -> Pixels:
     """Computes `then(activate(norm(conv(x))))` with less memory traffic than those calls take.
 
-    `activate` must treat each value on its own.
+    `activate` must treat each value on its own. Given `pooled_rows` and no `then`, each so many
+    rows become one: their maximum plus their mean. Rows that fill no group are left out.
     """
-    return to_images(conv_norm_planes(to_planes(x), conv, norm, activate, then, train=train))
+    if not conv.fuses():
+        y = native.infer(activate, pooled_rows, conv(x), norm.weights(), norm.running())
+        return then(y) if then else y
+    form = partial(_whole_stage, conv, activate, then, pooled_rows)
+    if then and not conv.compute.native:
+        form = partial(wide_stage.run, activate, (conv.padding, then.padding))
+    y = _tracked(form, x, x.shape[:3], conv, norm, then, train=train)
+    return then.add_bias(y) if then else y
 
 
 def conv_norm_planes(
@@ -142,53 +170,67 @@ def conv_norm_planes(
     pooled_rows: int | None = None,
     train: bool,
 ) -> Planes:
-    """`conv_norm` in its own layout, which saves transposing between stages.
+    """`conv_norm` in the layout that suits a CPU when few channels go in and come out."""
+    if conv.compute.native or not conv.fuses():
+        layers = conv, norm, activate, then
+        return to_planes(conv_norm(to_pixels(x), *layers, pooled_rows=pooled_rows, train=train))
+    form = partial(_product_stage, conv, activate, then, pooled_rows)
+    y = _tracked(form, x, x.shape[1:], conv, norm, then, train=train)
+    return (y.reshape(len(y), -1) + then.bias_or_zero()[:, None]).reshape(y.shape) if then else y
 
-    Given `pooled_rows` and no `then`, each so many rows become one: their maximum plus their mean.
-    Rows that fill no group are left out.
-    """
-    if not conv.fuses():
-        y = to_planes(conv(to_images(x)))
-        y = native.infer(
-            activate, pooled_rows, y, native.Weights(norm.scale, norm.bias), norm.running()
-        )
-        return to_planes(then(to_images(y))) if then else y
+
+def _tracked(
+    form: Callable[..., tuple[Array, Moments]],
+    x: Array,
+    places: tuple[int, ...],
+    conv: Conv,
+    norm: BatchNorm,
+    then: Conv | None,
+    *,
+    train: bool,
+) -> Array:
+    """Runs a form of the stage on the layers' variables, all but the last bias."""
     # The norm subtracts the first bias again, so it only ever needs to meet the mean.
-    bias, running, compute = conv.bias_or_zero(), norm.running(), conv.compute
-    given = None if train else running._replace(mean=running.mean - bias)
-    form = _native_stage if compute.native else _product_stage
-    run = partial(form, conv, activate, then, pooled_rows, given)
+    bias, running = conv.bias_or_zero(), norm.running()
+    run = partial(form, None if train else running._replace(mean=running.mean - bias))
     weights = conv.kernel, norm.scale, norm.bias, then.kernel if then else None
-    y, moments = (jax.checkpoint(run) if train and compute.recompute else run)(x, *weights)
+    y, moments = (jax.checkpoint(run) if train and conv.compute.recompute else run)(x, *weights)
     if train:
-        count = conv.new_height(x.shape[1]) * math.prod(x.shape[2:])
+        count = conv.new_height(places[0]) * math.prod(places[1:])
         norm.track(moments._replace(mean=moments.mean + bias), count)
-    if then is None:
-        return y
-    flat = compute.flat(y, 1)
-    last_bias = jnp.expand_dims(then.bias_or_zero(), range(1, flat.ndim))
-    return (flat + last_bias).astype(y.dtype).reshape(y.shape)
+    return y
 
 
-def _native_stage(
+def _convolve(x: Pixels, kernel: Kernel, row_padding: int, compute: Compute) -> Pixels:
+    if compute.native:
+        return to_pixels(grouped.convolve(to_planes(x), kernel, row_padding, compute.precision))
+    x = x.astype(jnp.float32)
+    if kernel.shape[:2] != (1, 1):
+        return wide_stage.convolve(row_padding, x, kernel)
+    # One product for each row, since the kernel's cotangent over all at once is slow.
+    y = lax.collapse(x, 1, 3) @ jnp.broadcast_to(kernel[0], (len(x), *kernel.shape[2:]))
+    return y.reshape(*x.shape[:3], -1)
+
+
+def _whole_stage(
     conv: Conv,
     activate: Activation,
     then: Conv | None,
     pooled_rows: int | None,
     given: Moments | None,
-    x: Planes,
+    x: Pixels,
     *weights: Any,
-) -> tuple[Planes, Moments]:
-    (first, scale, shift, last), precision = weights, conv.compute.precision
+) -> tuple[Pixels, Moments]:
+    (first, scale, shift, last), compute = weights, conv.compute
     # Mixing to a few channels costs less than storing the activations for a convolution.
     mixes = then is not None and then.taps == (1, 1) and then.features <= MOST_MIXED_CHANNELS
     inner = native.Weights(scale, shift, last[0, 0] if mixes else None)
-    y = grouped.convolve(x, first, conv.padding, precision)
+    y = _convolve(x, first, conv.padding, compute)
     if given is None:
         y, moments = native.train(activate, pooled_rows, y, inner)
     else:
         y, moments = native.infer(activate, pooled_rows, y, inner, given), given
-    return grouped.convolve(y, last, then.padding, precision) if then and not mixes else y, moments
+    return _convolve(y, last, then.padding, compute) if then and not mixes else y, moments
 
 
 def _product_stage(
@@ -202,7 +244,7 @@ def _product_stage(
 ) -> tuple[Planes, Moments]:
     (first, scale, shift, last), x = weights, x.astype(jnp.float32)
     parts = _stage(x.shape, conv, activate, then, pooled_rows)
-    last = kernel_matrix(last[::-1, ::-1].mT) if then else None
+    last = kernel_matrix(turned(last)) if then else None
     matrices = stage.StageWeights(kernel_matrix(first), scale, shift, last)
     if given is None:
         return stage.train(parts, x, matrices)

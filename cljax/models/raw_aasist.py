@@ -9,14 +9,20 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from cljax.models import aasist
-from cljax.models.aasist import POOL_SIZE, ResidualBlock, classify_nodes, pooled_image
-from cljax.models.compute import Compute
-from cljax.models.graph import selu
-from cljax.models.layers import BatchNorm
+from cljax.models.aasist import (
+    POOL_SIZE,
+    ResidualBlock,
+    classify_nodes,
+    first_image,
+    pooled_patches,
+)
+from cljax.models.compute import Compute, map_rows
 from cljax.models.output import Output
+from cljax.models.pooling import max_pool
 
 SAMPLE_RATE_HZ, FILTERS, TAPS = 16_000, 70, 129
 PUBLISHED_SAMPLES = 64_600
+HOP = 16
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,17 @@ def band_filters() -> Float[np.ndarray, "tap filter"]:
     return (np.diff(low_passes) * np.hamming(TAPS)[:, None]).astype(np.float32)
 
 
+def bands(waveform: Float[Array, " sample"]) -> Float[Array, "time filter"]:
+    """Each filter's output, wherever it lies wholly within the waveform."""
+    # One input channel is slow on every device, so each `HOP` samples become the channels.
+    shifted = [np.pad(band_filters(), ((lag, HOP - 1 - lag), (0, 0))) for lag in range(HOP)]
+    kernel = np.concatenate(shifted, 1).reshape(-1, 1, HOP, HOP * FILTERS)
+    hops = jnp.pad(waveform, (0, -len(waveform) % HOP)).reshape(1, -1, 1, HOP)
+    layout = ("NHWC", "HWIO", "NHWC")
+    filtered = lax.conv_general_dilated(hops, kernel, (1, 1), "VALID", None, None, layout)
+    return filtered.reshape(-1, FILTERS)[: len(waveform) - TAPS + 1]
+
+
 class RawAasist(nn.Module):
     """Fixed band-pass filters, residual convolutions, and graph attention over bands and time.
 
@@ -61,15 +78,15 @@ class RawAasist(nn.Module):
 
     @nn.compact
     def __call__(self, waveforms: Float[Array, "batch 1 sample"], *, train: bool) -> Output:
-        sizes, compute, layout = self.sizes, self.compute, ("NCW", "WIO", "NWC")
-        filters = jnp.asarray(band_filters()[:, None])
-        bands = lax.conv_general_dilated(waveforms, filters, (1,), "VALID", None, None, layout)
-        x = selu(BatchNorm(1, name="norm")(pooled_image(jnp.abs(bands)), train=train))
+        sizes, compute = self.sizes, self.compute
+        levels = map_rows(lambda row: pooled_patches(jnp.abs(bands(row))), waveforms[:, 0])
+        x = first_image(levels, train=train)
         for number, width in enumerate(sizes.block_widths, start=1):
             x = ResidualBlock(width, number == 1, compute, name=f"block{number}")(x, train=train)
-            whole = x[..., : x.shape[3] // POOL_SIZE * POOL_SIZE]
-            x = whole.reshape(*x.shape[:3], -1, POOL_SIZE).max(4)
-        temporal, spectral = (jnp.abs(x).max(axis).mT.astype(jnp.float32) for axis in (2, 3))
+            x = max_pool(x, POOL_SIZE, 1)
+        temporal, spectral = (
+            jnp.abs(x).max(axis).swapaxes(0, 1).astype(jnp.float32) for axis in (0, 1)
+        )
         positions = self.param("positions", nn.initializers.normal(1.0), spectral.shape[1:])
         made = temporal, spectral + positions[None]
         return classify_nodes(

@@ -18,7 +18,7 @@ from jaxtyping import Array, Float
 from cljax.models.compute import Compute
 from cljax.models.convolution import Canvas, Index, Padded, Planes, Window
 from cljax.models.norm import Channels, Moments, gain_and_bias, norm_cotangents, normalise
-from cljax.models.tiles import Tiling
+from cljax.models.tiles import Tiling, blank
 
 Tile = Float[Array, "_channel _place"]
 Matrix = Float[Array, "_patch _channel"]
@@ -148,7 +148,8 @@ def _train_forward(stage: Stage, x: Planes, weights: StageWeights) -> tuple[Any,
         y = stage.product(widening, stage.first.gather(padded, index, centre))
         return None, (y.sum(1), (y * y).sum(1)), stage.compute.stored(y)
 
-    _, sums, stored = stage.tiling.scan(widen, None)
+    shape = stage.tiling.count, len(widening), stage.tiling.rows * stage.first.pitch
+    _, sums, stored = stage.tiling.scan(widen, None, store=blank(shape, centre))
     mean, square = (total / stage.first.patch_count for total in sums)
     moments = Moments(mean, jnp.maximum(square - mean**2, 0))
 
@@ -170,7 +171,9 @@ def _train_backward(stage: Stage, saved: Any, cotangents: Any) -> tuple[Planes, 
         dz, dlast = stage.undo_finish(doutput, index, z, back)
         return None, (dz.sum(1), (dz * y).sum(1), dlast), stage.compute.stored(dz)
 
-    _, (dshift, dz_y, dlast), dstored = stage.tiling.scan(undo_narrow, None, stored)
+    _, (dshift, dz_y, dlast), dstored = stage.tiling.scan(
+        undo_narrow, None, stored, store=blank(stored.shape, doutput)
+    )
     gain, _ = gain_and_bias(weights.scale, weights.shift, moments)
     dscale, slope, offset = norm_cotangents(
         weights.scale, moments, dshift, dz_y - moments.mean * dshift, stage.first.patch_count

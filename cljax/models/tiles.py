@@ -10,6 +10,14 @@ from jax import lax
 from jaxtyping import Array
 
 
+def blank(shape: tuple[int, ...], source: Array) -> Array:
+    """An array for a loop to overwrite, filled with a value of `source`.
+
+    XLA would make zeros once and copy them for each use, which takes twice the traffic.
+    """
+    return jnp.full(shape, source.ravel()[0])
+
+
 @dataclass(frozen=True)
 class Tiling:
     """Cuts `height` rows into `count` tiles of `rows` each. The last may reach past the end."""
@@ -30,22 +38,37 @@ class Tiling:
             count = max(-(-groups // max(tile_bytes // (row_bytes * group), 1)), 2)
         return cls(height, -(-groups // count) * group, count)
 
+    @classmethod
+    def within(cls, height: int, most_rows: int) -> "Tiling":
+        """The fewest even tiles of at most so many rows, or else of one."""
+        count = -(-height // max(most_rows, 1))
+        return cls(height, -(-height // count), count)
+
     def pooled(self, group: int) -> "Tiling":
         """The same tiles once each whole group of rows has become one row."""
         return Tiling(self.height // group, self.rows // group, self.count)
 
     def scan(
-        self, visit: Callable[..., tuple[Any, Any, Any]], canvas: Any, *stored: Array
+        self,
+        visit: Callable[..., tuple[Any, Any, Any]],
+        canvas: Any,
+        *stored: Array,
+        store: Array | None = None,
     ) -> tuple[Any, Any, Any]:
         """Calls `visit(canvas, index, *stored_for_that_tile)` for each tile.
 
-        Each call returns the updated canvas, sums to add up over the tiles, and what to store.
+        Each call returns the updated canvas, sums over the tiles, and its part of `store`.
         """
 
-        def turn(canvas: Any, tile: tuple[Array, ...]) -> tuple[Any, Any]:
-            canvas, *others = visit(canvas, *tile)
-            return canvas, others
+        def turn(carry: tuple[Any, Any], tile: tuple[Array, ...]) -> tuple[Any, Any]:
+            canvas, sums, kept = visit(carry[0], *tile)
+            return (
+                canvas,
+                None
+                if store is None
+                else lax.dynamic_update_index_in_dim(carry[1], kept, tile[0], 0),
+            ), sums
 
         indices = jnp.arange(self.count, dtype=jnp.uint32)
-        canvas, (sums, kept) = lax.scan(turn, canvas, (indices, *stored))
+        (canvas, kept), sums = lax.scan(turn, (canvas, store), (indices, *stored))
         return canvas, jax.tree.map(lambda x: x.sum(0), sums), kept

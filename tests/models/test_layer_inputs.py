@@ -23,7 +23,8 @@ class Small(nn.Module):
     def __call__(self, x):
         first = Conv(2, 3, (2, 3), row_padding=1, compute=self.compute, name="first")
         second = Conv(3, 4, (2, 3), 0, use_bias=False, compute=self.compute, name="second")
-        y = conv_norm(x, first, BatchNorm(3, name="norm"), jax.nn.tanh, second, train=False)
+        norm, pixels = BatchNorm(3, name="norm"), x.transpose(2, 3, 0, 1)
+        y = conv_norm(pixels, first, norm, jax.nn.tanh, second, train=False)
         return Output(y, {}, {"states": BidirectionalGRU(2, name="gru")(x[:, 0])})
 
 
@@ -38,7 +39,7 @@ def test_moments_are_those_of_what_each_kernel_multiplies():
 
     # For y = K^T x, the sum of y y^T is K^T (sum of x x^T) K.
     kernel = variables["params"]["second"]["kernel"].reshape(-1, 4)
-    fused = np.moveaxis(jax.jit(Small().apply)(variables, x).logits[0], 0, 2)
+    fused = jax.jit(Small().apply)(variables, x).logits[:, :, 0]
     found = kernel.T @ moments["second/kernel"] @ kernel
     np.testing.assert_allclose(found, products(fused), atol=1e-5)
     expected = {

@@ -13,11 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
 
-from cljax.models import compute
+from cljax.models import compute, winograd
 from cljax.models.compute import Compute
-from cljax.models.convolution import to_images, to_planes
+from cljax.models.convolution import to_pixels, to_planes
 from cljax.models.crnn import PoolingBlock
-from cljax.models.layers import BatchNorm, Conv, conv_norm, elu
+from cljax.models.layers import BatchNorm, Conv, conv_norm, conv_norm_planes, elu
+from cljax.models.pooling import max_pool
 from cljax.models.tiles import Tiling
 
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
@@ -47,13 +48,13 @@ def plain_norm(y, variables, train):
 
 
 class Sandwich(nn.Module):
-    """Two convolutions round a norm; `fused` chooses between the stage and separate layers."""
+    """Two convolutions round a norm, as a stage on `planes` or `pixels`, or as `layers`."""
 
     channels: tuple[int, int, int] = (2, 8, 2)
     taps: tuple[int, int] = (3, 3)
     paddings: tuple[int | None, int | None] = (None, None)
     compute: Compute = Compute()
-    fused: bool = True
+    way: str = "planes"
 
     @nn.compact
     def __call__(self, x, train):
@@ -61,9 +62,14 @@ class Sandwich(nn.Module):
         first = Conv(inputs, width, self.taps, self.paddings[0], compute=self.compute, name="conv")
         last = Conv(width, outputs, self.taps, self.paddings[1], compute=self.compute, name="last")
         norm = BatchNorm(width, name="norm")
-        if self.fused:
-            return conv_norm(x, first, norm, elu, last, train=train)
-        return last(elu(norm(first(x), train=train)))
+        x = x.transpose(2, 3, 0, 1)
+        if self.way == "planes":
+            y = to_pixels(conv_norm_planes(to_planes(x), first, norm, elu, last, train=train))
+        elif self.way == "pixels":
+            y = conv_norm(x, first, norm, elu, last, train=train)
+        else:
+            y = last(norm.activated(first(x), elu, train=train))
+        return y.transpose(2, 3, 0, 1)
 
 
 class Pooling(nn.Module):
@@ -75,7 +81,7 @@ class Pooling(nn.Module):
     def __call__(self, x, train):
         block = PoolingBlock(self.width, self.bins, self.compute)
         nn.share_scope(self, block)
-        return to_images(block(to_planes(x), train=train))
+        return block(x.transpose(1, 2, 0, 3), train=train).transpose(2, 0, 1, 3)
 
 
 def plain(module, variables, x, train):
@@ -131,8 +137,11 @@ CASES = {
     "one frame": (Sandwich(), (2, 2, 5, 1)),
     "even kernel": (Sandwich((4, 4, 4), (2, 3), (1, 0)), (4, 4, 5, 6)),
     "pointwise": (Sandwich((3, 8, 3), (1, 1)), (2, 3, 4, 4)),
-    "separate layers": (Sandwich(fused=False), (3, 2, 7, 5)),
-    "separate even kernels": (Sandwich((4, 6, 3), (2, 3), (1, 0), fused=False), (2, 4, 5, 6)),
+    "separate layers": (Sandwich(way="layers"), (3, 2, 7, 5)),
+    "separate even kernels": (Sandwich((4, 6, 3), (2, 3), (1, 0), way="layers"), (2, 4, 5, 6)),
+    "separate pointwise": (Sandwich((3, 8, 3), (1, 1), way="layers"), (2, 3, 4, 4)),
+    "residual": (Sandwich((3, 6, 5), (2, 3), (1, 0), way="pixels"), (2, 3, 7, 10)),
+    "residual within a cell": (Sandwich((1, 4, 4), (2, 3), (1, 0), way="pixels"), (3, 1, 1, 2)),
     "recompute": (Sandwich(compute=Compute(recompute=True)), (3, 2, 7, 5)),
     "pooling with a remainder": (Pooling(12, 4), (3, 3, 9, 5)),
     "pooling single bins": (Pooling(6, 1), (4, 5, 3, 3)),
@@ -155,10 +164,32 @@ def test_training_matches_the_textbook(cases, case):
     check(module, *example(module, shape))
 
 
-@pytest.mark.parametrize("case", ["pointwise", "even kernel", "pooling with a remainder"])
+@pytest.mark.parametrize(
+    "case", ["pointwise", "even kernel", "residual", "pooling with a remainder"]
+)
 def test_inference_matches_the_textbook(cases, case):
     module, shape = cases[case]
     check(module, *example(module, shape), train=False)
+
+
+@pytest.mark.parametrize("cells", [1, 2, 6])
+def test_winograd_tiles_that_overlap_count_each_pixel_once(monkeypatch, cells):
+    module, shape = CASES["residual"]
+    monkeypatch.setattr(winograd, "TILE_BYTES", cells * 4 * 24 * shape[0] * 6)
+    check(module, *example(module, shape))
+
+
+@given(st.integers(1, 4), st.integers(0, 1), st.integers(0, 99))
+def test_max_pooling_sends_the_gradient_to_the_first_highest(size, axis, seed):
+    x = np.random.default_rng(seed).integers(0, 3, (7, 7)).astype("f")
+    window = (size, 1) if axis == 0 else (1, size)
+    pools = (
+        lambda x: max_pool(x, size, axis),
+        lambda x: lax.reduce_window(x, -jnp.inf, lax.max, window, window, "VALID"),
+    )
+    (found, pull_back), (expected, pull_back_expected) = (jax.vjp(pool, x) for pool in pools)
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(pull_back(found + 1)[0], pull_back_expected(found + 1)[0])
 
 
 @pytest.fixture(params=["product in tiles of a row", "product in one tile", "native"])
