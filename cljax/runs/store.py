@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -100,6 +101,7 @@ class RunStore:
         self._paths, self._test_table, self._unseen = RunPaths(folder), test_table, unseen
         self._writer = ThreadPoolExecutor(1)
         self._queued: deque[_Write] = deque()
+        self._queue_lock = threading.Lock()
 
     def _later(self, path: Path, action: Callable[[], None], content: Tree = None) -> None:
         def crowded() -> bool:
@@ -108,10 +110,11 @@ class RunStore:
         # Collecting the finished writes is what brings their errors to light.
         self._wait(lambda: self._queued[0].done.done() or crowded())
         size_bytes = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(content))
-        self._queued.append(_Write(path, self._writer.submit(action), size_bytes))
+        with self._queue_lock:
+            self._queued.append(_Write(path, self._writer.submit(action), size_bytes))
 
     def _wait(self, while_true: Callable[[], bool]) -> None:
-        with writing_to(self._paths.root):
+        with self._queue_lock, writing_to(self._paths.root):
             while self._queued and while_true():
                 self._queued.popleft().done.result()
 

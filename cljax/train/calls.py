@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -87,6 +88,12 @@ class Calls:
         compiled.add(width := min(near, default=count))
         return self._hardware.layout(width, lane.schedule.batch_size)
 
+    def side_by_side(self, lane: Lane, pool_bytes: int) -> int:
+        """How many calls of one such lane run at once. Each may read a pool ahead."""
+        return self._hardware.side_by_side(
+            lambda: self._without_directions(lane) + 2 * (tree_bytes(lane.directions) + pool_bytes)
+        )
+
     def halve(self, call: list[Ready]) -> None:
         """Makes later calls of this shape half as wide as one that ran out of memory."""
         self._limits[call[0].lane.shape()] = len(call) // 2
@@ -97,15 +104,14 @@ class Calls:
         epochs_done = len(ready.snapshot.history) if ready.snapshot else 0
         return ready.lane.shape(), tuple(map(len, unpadded)), epochs_done
 
+    def _without_directions(self, lane: Lane) -> int:
+        if (shape := lane.shape()) not in self._plain_bytes:
+            self._plain_bytes[shape] = self._lane_bytes(lane) - tree_bytes(lane.directions)
+        return self._plain_bytes[shape]
+
     def _width(self, lane: Lane) -> int:
-        shape = lane.shape()
-
-        def plain_bytes() -> int:
-            if shape not in self._plain_bytes:
-                self._plain_bytes[shape] = self._lane_bytes(lane) - tree_bytes(lane.directions)
-            return self._plain_bytes[shape]
-
+        plain_bytes = partial(self._without_directions, lane)
         fitting = lanes_that_fit(self._hardware, lane, plain_bytes, self._common_bytes)
         self.fewest_fitting = min(fitting, self.fewest_fitting or fitting)
         width = fitting * jax.local_device_count()
-        return min(width, self._limits.get(shape, width))
+        return min(width, self._limits.get(lane.shape(), width))

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import math
+import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from cljax.errors import InputError
 from cljax.models.compute import on_cpu
 from cljax.optim.paths import Tree
+from cljax.train.crew import MOST_THREADS
 
 LaneFunction = Callable[[Tree, Tree, Callable[[Tree], Tree]], Tree]
 """Takes the lane's own arguments, those common to all lanes, and a function that places a batch."""
@@ -25,6 +28,8 @@ HOST_BYTES_FOR_LANES = 4e9
 # A device holds pools for training, selection and testing, and must leave room for the lanes.
 POOL_SHARE = 1 / 12
 LANE_SHARE = 0.6
+# A scheduler or a container may allow far less memory than the machine has.
+SIDE_BY_SIDE_BYTES = 6e9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Hardware:
 
     Attributes:
         lanes: The most trainings that a device takes at once. By default an accelerator takes
-            as many as fit its memory, and a CPU device, which gains nothing from more, one.
+            as many as fit its memory, and a CPU one for each core.
         memory_gb: The memory to plan for on each device; by default, all of it.
         vectorise: Map a device's lanes with `vmap` (the default on accelerators) or in turn.
         split_batches: Give spare devices a part of each batch (the default on accelerators).
@@ -85,6 +90,13 @@ class Hardware:
         fitting = int((LANE_SHARE * self.memory_bytes() - common_bytes) // max(lane_bytes(), 1))
         return max(min(fitting, self.lanes or int(HOST_BYTES_FOR_LANES // max(host_bytes, 1))), 1)
 
+    def side_by_side(self, lane_bytes: Callable[[], int]) -> int:
+        """How many calls run at once, each in a thread. An explicit choice of lanes is kept."""
+        if not on_cpu() or self.lanes or jax.local_device_count() > 1 or usable_cores() == 1:
+            return 1
+        budget = min(LANE_SHARE * self.memory_bytes(), SIDE_BY_SIDE_BYTES)
+        return max(min(usable_cores(), MOST_THREADS, int(budget // lane_bytes())), 1)
+
     @property
     def vectorised(self) -> bool:
         """Whether a device's lanes run at the same time."""
@@ -100,6 +112,11 @@ class Hardware:
         parts = max(n for n in range(1, spare + 1) if batch_size % n == 0)
         mesh = Mesh(np.reshape(devices[: used * parts], (used, parts)), ("lane", "batch"))
         return Layout(mesh, per_device, self.vectorised)
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def on_one_device(lanes: int = 1) -> "Layout":

@@ -45,9 +45,13 @@ class Feeds:
     def _feed(
         self, split: str, tasks: tuple[str, ...] | None, names: tuple[str, ...], batch_size: int
     ) -> Feed:
-        largest = max(self.sizes.values()) if split == "train" else self._largest_scored
-        rows = self._hardware.pool_rows(self._problem.source.row(names), largest, batch_size)
+        rows = self.pool_rows(split, names, batch_size)
         return Feed(self._problem.split(split, tasks, names), rows)
+
+    def pool_rows(self, split: str, names: tuple[str, ...], batch_size: int) -> int:
+        """The utterances in each pool of a split."""
+        largest = max(self.sizes.values()) if split == "train" else self._largest_scored
+        return self._hardware.pool_rows(self._problem.source.row(names), largest, batch_size)
 
     def of(self, method: Method, split: str, tasks: tuple[str, ...] | None) -> Feed:
         """A split of some tasks, or of all, in the form that a method reads."""

@@ -10,7 +10,7 @@ from cljax.train.task import History, Snapshot, Trained
 
 
 class Store(Protocol):
-    """Each write must be whole or absent, and visible to later reads."""
+    """Each write must be whole or absent, and visible to later reads, from any thread."""
 
     def finished(self, node: Node) -> bool:
         """Whether the node was trained, successfully or not."""

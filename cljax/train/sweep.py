@@ -13,7 +13,9 @@ import jax
 import numpy as np
 
 from cljax.errors import InputError
+from cljax.strategies.base import Strategy
 from cljax.train.calls import Calls, Ready
+from cljax.train.crew import Crew
 from cljax.train.devices import Hardware, Layout, is_out_of_memory, on_one_device, tree_bytes
 from cljax.train.lineage import Feeds, Lineage, ancestry
 from cljax.train.mappings import drop_programs_if_crowded
@@ -71,6 +73,7 @@ class Sweep:
         self._calls = Calls(hardware, self._lane_bytes, tree_bytes(problem.network))
         alike = Counter((self._place_in_queue(node), node.method) for node in parents)
         self._most_alike = max(alike.values(), default=1)
+        self._in_company = Counter(map(self._place_in_queue, parents))
         self._runner: Runner | None = None
         self._work_left: dict[Node, int] = {}
         self._waiting: Counter[Node] = Counter()
@@ -184,14 +187,18 @@ class Sweep:
             strategy = self._methods[node.method].strategy
             key = self._place_in_queue(node), jax.tree.structure(strategy)
             groups.setdefault(key, []).append(node)
-        depth = 0
-        for group, following in itertools.pairwise([*groups.values(), []]):
-            if depth != (depth := len(group[0].prefix)):
-                self._note_parents([node for node in nodes if len(node.prefix) == depth])
-            names = self._methods[group[0].method].strategy.inputs
-            drop_programs_if_crowded()
-            self._problem.source.hold(group[0].tasks, names)
-            self._train_group(group, following)
+        depth, place = 0, None
+        with Crew() as crew, _explaining_memory():
+            for group, following in itertools.pairwise([*groups.values(), []]):
+                if place != (place := self._place_in_queue(group[0])):
+                    crew.finish()  # The next task may need these results, or their inputs' room.
+                if depth != (depth := len(group[0].prefix)):
+                    self._note_parents([node for node in nodes if len(node.prefix) == depth])
+                names = self._methods[group[0].method].strategy.inputs
+                drop_programs_if_crowded()
+                self._problem.source.hold(group[0].tasks, names)
+                self._train_group(group, following, crew)
+            crew.finish()
 
     def _note_parents(self, nodes: Sequence[Node]) -> None:
         """Takes small notes early, while the source may still hold the tasks they are about."""
@@ -202,7 +209,7 @@ class Sweep:
     def _place_in_queue(self, node: Node) -> Any:
         return len(node.prefix), node.tasks, self._methods[node.method].strategy.inputs
 
-    def _train_group(self, group: Sequence[Node], following: Sequence[Node]) -> None:
+    def _train_group(self, group: Sequence[Node], following: Sequence[Node], crew: Crew) -> None:
         """Trains nodes that learn one task with one kind of strategy."""
         waiting = deque(group)
 
@@ -218,18 +225,19 @@ class Sweep:
 
         for call in self._calls.form(lanes(), len(group)):
             nodes = [ready.node for ready in call]
-            fitted = self._train_within_memory(call, waiting or following)
+            fitted = self._train_within_memory(call, waiting or following, crew)
             call.clear()  # Or its lanes would stay in memory while the next call fills.
             if not fitted:
-                self._train_group(nodes, waiting or following)
+                self._train_group(nodes, waiting or following, crew)
 
     def _preparations(self, nodes: Iterable[Node]) -> list[Callable[[], object]]:
         coming = itertools.islice(nodes, PREPARED_NODES)
         return self._lineage.preparations(coming, self._pass_width())
 
     def _lane_bytes(self, lane: Lane) -> int:
-        row = self._problem.source.row(lane.strategy.inputs)
-        return self._on(on_one_device()).lane_bytes(lane, row)
+        names, size = lane.strategy.inputs, lane.schedule.batch_size
+        row, rows = self._problem.source.row(names), self._feeds.pool_rows("train", names, size)
+        return self._on(on_one_device()).lane_bytes(lane, row, rows)
 
     def _on(self, layout: Layout) -> Runner:
         if self._runner is None or self._runner.layout != layout:
@@ -237,49 +245,50 @@ class Sweep:
             self._runner = Runner(layout, jax.device_put(self._problem.network, layout.everywhere))
         return self._runner
 
-    def _train_within_memory(self, call: list[Ready], coming: Iterable[Node]) -> bool:
+    def _train_within_memory(self, call: list[Ready], coming: Iterable[Node], crew: Crew) -> bool:
         """False if the call did not fit, and its nodes need narrower ones."""
         try:
-            self._train_together(call, coming)
+            self._train_together(call, coming, crew)
         except Exception as error:
-            if not is_out_of_memory(error):
+            if not is_out_of_memory(error) or len(call) == 1:
                 raise
-            if len(call) == 1:
-                raise InputError(
-                    f"One training of {call[0].node.method} does not fit the device's memory. "
-                    "Try `recompute=True` or a smaller `memory_gb=`, which keep what has "
-                    "finished, or `precision=bfloat16` with a new `out=`."
-                ) from error
             self._calls.halve(call)
             return False
         return True
 
-    def _train_together(self, call: list[Ready], coming: Iterable[Node]) -> None:
+    def _train_together(self, call: list[Ready], coming: Iterable[Node], crew: Crew) -> None:
         nodes, method = [ready.node for ready in call], self._methods[call[0].node.method]
-        epochs, runner = method.schedule.epochs, self._on(self._calls.layout(call))
+        lanes, resumed = [ready.lane for ready in call], [r.snapshot for r in call if r.snapshot]
         train = self._feeds.of(method, "train", nodes[0].tasks)
         held_out = self._feeds.of(method, self._problem.selection, nodes[0].tasks)
+        most = 1
+        if self._in_company[self._place_in_queue(nodes[0])] > 1:
+            row_bytes = tree_bytes(self._problem.source.row(method.strategy.inputs))
+            most = self._calls.side_by_side(lanes[0], train.pool_rows * row_bytes)
+        runner = dataclasses.replace(self._on(self._calls.layout(call)), stopped=crew.stopped)
         # The host is idle while an accelerator trains. A lone lane may need all of its memory.
-        ahead = self._hardware.vectorised and len(call) > 1
-        saved_at = time.monotonic()
+        ahead = self._preparations(coming) if self._hardware.vectorised and len(call) > 1 else []
+        epochs, saved_at = method.schedule.epochs, time.monotonic()
 
         def after_epoch(done: int, snapshots: Callable[[], list[Snapshot]]) -> None:
             nonlocal saved_at
-            # A store serves one thread at a time.
-            if time.monotonic() - saved_at >= self._keeping.snapshot_seconds and prepared():
+            if time.monotonic() - saved_at >= self._keeping.snapshot_seconds:
                 for node, snapshot in zip(nodes, snapshots(), strict=True):
                     self._store.save_snapshot(node, snapshot)
                 saved_at = time.monotonic()
             self._work_left.update({n: self.work(n) * (epochs - done) // epochs for n in nodes})
             self._report()
 
-        with _meanwhile(self._preparations(coming) if ahead else []) as prepared:
-            resumed = [ready.snapshot for ready in call if ready.snapshot]
-            lanes = [ready.lane for ready in call]
-            results = runner.train_task(lanes, train, held_out, resumed, after_epoch)
-        self._conclude(nodes, self._finish(nodes, results), runner)
-        for node in nodes:
-            self._close(node)
+        def work() -> list[Trained]:
+            with _meanwhile(ahead):
+                return runner.train_task(lanes, train, held_out, resumed, after_epoch)
+
+        def then(results: list[Trained]) -> None:
+            self._conclude(nodes, self._finish(nodes, results), runner)
+            for node in nodes:
+                self._close(node)
+
+        crew.start(work, then, most)
 
     def _conclude(self, nodes: list[Node], results: list[Trained], runner: Runner) -> None:
         """Scores and stores nodes of one shape that learned one task."""
@@ -290,8 +299,12 @@ class Sweep:
         def scored(split: str, tasks: tuple[str, ...] | None) -> list[Scored]:
             return runner.evaluate(strategies, states, self._feeds.of(method, split, tasks), size)
 
-        has_dev = self._problem.selection == "dev" and self._feeds.sizes[nodes[0].tasks]
-        devs = scored("dev", nodes[0].tasks) if has_dev else [None] * len(nodes)
+        devs: Sequence[Scored | None] = [None] * len(nodes)
+        if self._problem.selection == "dev" and self._feeds.sizes[nodes[0].tasks]:
+            devs = [result.held_out for result in results]
+            # Training has scored the dev set, unless it was resumed or its state has changed since.
+            if not all(devs) or type(method.strategy).finish_task is not Strategy.finish_task:
+                devs = scored("dev", nodes[0].tasks)
         for node, result, dev, test in zip(nodes, results, devs, scored("test", None), strict=True):
             history = result.history
             if diverged(history):
@@ -321,15 +334,28 @@ class Sweep:
 
 
 @contextlib.contextmanager
-def _meanwhile(steps: Sequence[Callable[[], object]]) -> Iterator[Callable[[], bool]]:
-    """Runs steps in a thread during the block, and gives a function that says if they are done.
+def _explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(
+            "One training does not fit the device's memory. Try `recompute=True` or a smaller "
+            "`memory_gb=`, which keep what has finished, or `precision=bfloat16` with a new `out=`."
+        ) from error
+
+
+@contextlib.contextmanager
+def _meanwhile(steps: Sequence[Callable[[], object]]) -> Iterator[None]:
+    """Runs steps in a thread during the block.
 
     A step that finds the device's memory full is left to whoever needs its result.
     """
     worker = ThreadPoolExecutor(1)
     try:
         futures = [worker.submit(step) for step in steps]
-        yield lambda: all(future.done() for future in futures)
+        yield
         for future in futures:
             if (error := future.exception()) and not is_out_of_memory(error):
                 raise error

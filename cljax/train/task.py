@@ -2,7 +2,10 @@
 
 import dataclasses
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -27,11 +30,12 @@ class Snapshot(NamedTuple):
 
 
 class Trained(NamedTuple):
-    """The state of a task's best epoch."""
+    """The state of a task's best epoch, and its held-out scores if they are at hand."""
 
     state: State
     best_epoch: int
     history: History
+    held_out: Scored | None = None
 
 
 def diverged(history: History) -> bool:
@@ -50,21 +54,31 @@ def shuffled(lane: Lane, epoch: int, utterances: int) -> np.ndarray:
     )
 
 
-def _paced(results: Iterator[Tree]) -> list[Tree]:
-    """Collects results, waiting for each before the next but one: queued pools take memory."""
-    collected: list[Tree] = []
-    for result in results:
-        jax.block_until_ready(collected[-1:])
-        collected.append(result)
-    return collected
+def _rows(chunks: list[Scored], lanes: int) -> list[Scored]:
+    def rows(lane: list[Scored]) -> Scored:
+        real = np.concatenate([chunk.labels for chunk in lane]) != PADDING
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[real], *lane)
+
+    return [rows(lane) for lane in unstack(chunks, lanes)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Runner:
-    """A network placed on a layout's devices."""
+    """A network placed on a layout's devices. Once `stopped` is set, it starts no more calls."""
 
     layout: Layout
     network: Network
+    stopped: threading.Event = dataclasses.field(default_factory=threading.Event)
+
+    def _paced(self, results: Iterator[Tree]) -> list[Tree]:
+        """Collects results, waiting for each before the next but one: queued pools take memory."""
+        collected: list[Tree] = []
+        for result in results:
+            jax.block_until_ready(collected[-1:])
+            if self.stopped.is_set():
+                raise CancelledError
+            collected.append(result)
+        return collected
 
     def stack(self, lanes: Sequence[Lane]) -> Lane:
         """Joins lanes of one shape on the devices."""
@@ -78,7 +92,7 @@ class Runner:
         batches = into_batches(np.arange(len(feed.split)), batch_size)
         batches = np.broadcast_to(batches, (self.layout.width, *batches.shape))
         program, state = self.layout.program(score_batches), state._replace(notes={})
-        return _paced(
+        return self._paced(
             program((strategy, state, chunk.positions), (self.network, chunk.pool, chunk.count))
             for chunk in feed.chunks(batches, self.layout.everywhere, batch_size)
         )
@@ -89,13 +103,7 @@ class Runner:
         """Each lane's results on a split, with one row for each utterance."""
         own = [(s, state._replace(notes={})) for s, state in zip(strategies, states, strict=True)]
         strategy, state = self.layout.stack(own)
-        chunks = self.score(strategy, state, feed, batch_size)
-
-        def rows(lane: list[Scored]) -> Scored:
-            real = np.concatenate([chunk.labels for chunk in lane]) != PADDING
-            return jax.tree.map(lambda *parts: np.concatenate(parts)[real], *lane)
-
-        return [rows(lane) for lane in unstack(chunks, len(states))]
+        return _rows(self.score(strategy, state, feed, batch_size), len(states))
 
     def train_epoch(
         self, lanes: Sequence[Lane], stacked: Lane, progress: Tree, feed: Feed, epoch: int
@@ -125,7 +133,7 @@ class Runner:
                     progress, terms = self.layout.program(train_batches)(own, common)
                     yield terms
 
-        terms = _paced(sums())
+        terms = self._paced(sums())
         return progress, terms
 
     def train_task(
@@ -159,13 +167,15 @@ class Runner:
             return [Snapshot(leaves, list(h)) for leaves, h in zip(each, histories, strict=True)]
 
         steps = schedule.steps_per_epoch(len(train.split))
+        of_best: dict[int, Scored] = {}
         for epoch in range(len(histories[0]), schedule.epochs):
             progress, sums = self.train_epoch(lanes, stacked, progress, train, epoch)
             state = stacked.state(progress.moving)
             scored = self.score(stacked.strategy, state, held_out, schedule.batch_size)
             own = (stacked.schedule, progress.moving, best, scored)
             best, figures = layout.program(keep_best)(own, np.int32(epoch))
-            figures, sums = jax.device_get((figures, sums))
+            figures, sums, chosen = jax.device_get((figures, sums, best.epoch))
+            of_best |= {n: x for n, x in enumerate(_rows(scored, len(lanes))) if chosen[n] == epoch}
             figures |= {name: sum(chunk[name] for chunk in sums) / steps for name in sums[0]}
             for index, history in enumerate(histories):
                 history.append({name: float(values[index]) for name, values in figures.items()})
@@ -174,20 +184,24 @@ class Runner:
             if after_epoch:
                 after_epoch(epoch + 1, snapshots)
         return [
-            Trained(lane.state(chosen.moving), int(chosen.epoch), history)
-            for lane, chosen, history in zip(
-                lanes, unstack(best, len(lanes)), histories, strict=True
-            )
+            Trained(lanes[n].state(own.moving), int(own.epoch), histories[n], of_best.get(n))
+            for n, own in enumerate(unstack(best, len(lanes)))
         ]
 
-    def lane_bytes(self, lane: Lane, row: Tree) -> int:
-        """The device memory that training one lane takes, as XLA plans it."""
+    def lane_bytes(self, lane: Lane, row: Tree, pool_rows: int = 0) -> int:
+        """The device memory that training one lane takes, as XLA plans it.
+
+        Given the rows of the training's own pool, this compiles the program that it will run.
+        """
         size = lane.schedule.batch_size
+        rows = pool_rows or size
         stacked = self.layout.stack([lane])
         progress, best = self.layout.program(_begin).eval_shape(stacked, None)
-        inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), row)
-        pool, zero = Pool(inputs, np.zeros(size, np.int32)), np.int32(0)  # type: ignore[arg-type]
-        own = (stacked, progress, np.zeros((1, 1, size), np.int32))
+        shaped = partial(jax.ShapeDtypeStruct, sharding=self.layout.everywhere)
+        pool = jax.tree.map(
+            lambda x: shaped((rows, *x.shape), x.dtype), Pool(row, zero := np.int32(0))
+        )  # type: ignore[arg-type]
+        own = (stacked, progress, np.zeros((1, rows // size, size), np.int32))
         lowered = self.layout.program(train_batches).lower(
             own, (self.network, pool, zero, zero, zero)
         )

@@ -1,6 +1,7 @@
 import dataclasses
 import errno
 import shutil
+import threading
 
 import chex
 import jax
@@ -77,6 +78,31 @@ def test_a_result_does_not_depend_on_what_else_is_trained(study, small):
     pd.testing.assert_frame_equal(
         study.scores("gpm", "1-3-2"), small.scores("gpm", "1-3-2"), check_exact=True
     )
+
+
+def test_trainings_side_by_side_give_the_same_bits_as_in_turn(study, tmp_path, monkeypatch):
+    threads, train_task = set(), Runner.train_task
+
+    def noting_the_thread(*arguments):
+        threads.add(threading.current_thread())
+        return train_task(*arguments)
+
+    monkeypatch.setattr(Runner, "train_task", noting_the_thread)
+    run(STUDY, tmp_path / "in turn", hardware=Hardware(lanes=1))
+    assert threads == {threading.current_thread()}
+    monkeypatch.setattr(Hardware, "side_by_side", lambda *_: 3)
+    run(STUDY, tmp_path / "side by side")
+    assert len(threads) > 2
+    assert contents(tmp_path / "side by side") == contents(tmp_path / "in turn")
+
+
+def test_stored_dev_scores_are_those_of_the_chosen_epoch(small):
+    dev = toy().problem().split("dev", ["2"], ())
+    inputs = dev.read(np.arange(len(dev)))
+    output, _ = toy().problem().network(small.state("gpm", "1-2"), inputs, None)
+    (path,) = small.folder.glob("trainings/gpm/1-2/*/dev_scores.csv")
+    expected = output.logits[:, 0] - output.logits[:, 1]
+    np.testing.assert_allclose(pd.read_csv(path)["score"], expected, atol=1e-5)
 
 
 def test_test_audio_changes_nothing_that_is_trained_or_selected(small, tmp_path):
