@@ -1,6 +1,7 @@
 """A trained model, ready to score waveforms."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -114,17 +115,23 @@ class Detector:
         Raises:
             AudioError: One is silent, or the model hears too little speech in it.
         """
-        heard, preprocessing = [], self.preprocessing
-        for row, waveform in enumerate(checked_waveforms(waveforms)):
-            name = f"waveforms[{row}]"
-            samples = waveform.T[: None if preprocessing.speech else preprocessing.samples]
-            found = list(self.windows([samples], name))
-            self.check_sound(name, max(window.power for window in found), len(waveform))
-            if preprocessing.holds_speech and sum(x.speech_samples for x in found) < MIN_SAMPLES:
-                raise AudioError(name, NO_SPEECH, "in the part that the model hears")
-            heard.append([window.clip for window in found])
-        scores = self.prepared_scores([clip for clips in heard for clip in clips])
-        each = np.split(scores, np.cumsum([len(clips) for clips in heard])[:-1])
+        given, preprocessing, counts = checked_waveforms(waveforms), self.preprocessing, []
+
+        def clips() -> Iterator[np.ndarray]:
+            for row, waveform in enumerate(given):
+                name = f"waveforms[{row}]"
+                samples = waveform.T[: None if preprocessing.speech else preprocessing.samples]
+                found = list(self.windows([samples], name))
+                self.check_sound(name, max(window.power for window in found), len(waveform))
+                spoken = sum(window.speech_samples for window in found)
+                if preprocessing.holds_speech and spoken < MIN_SAMPLES:
+                    raise AudioError(name, NO_SPEECH, "in the part that the model hears")
+                counts.append(len(found))
+                yield from (window.clip for window in found)
+
+        calls = itertools.batched(clips(), self.clips_per_call)
+        scores = np.concatenate([self.prepared_scores(list(call)) for call in calls])
+        each = np.split(scores, np.cumsum(counts)[:-1])
         return np.array([part.mean(dtype=np.float64) for part in each], np.float32)
 
     def windows(self, blocks: Iterable[np.ndarray], name: str) -> Iterator[Window]:
