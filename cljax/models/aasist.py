@@ -86,10 +86,10 @@ class NodeMaker(nn.Module):
     @nn.compact
     def __call__(self, x: Pixels, *, train: bool) -> tuple[Nodes, Nodes]:
         rows, _, _, channels = x.shape
-        x = BatchNorm(channels, name="norm_in").activated(x, selu, train=train)
+        x = selu(BatchNorm(channels, name="norm_in")(x, train=train))
         conv = partial(Conv, taps=(1, 1), compute=self.compute)
         hidden = selu(conv(channels, self.width, name="conv1")(x))
-        hidden = BatchNorm(self.width, name="norm").activated(hidden, jnp.positive, train=train)
+        hidden = BatchNorm(self.width, name="norm")(hidden, train=train)
         merit = conv(self.width, channels, name="conv2")(hidden)
         temporal, spectral = (_weighted_mean(x, merit, axis) for axis in (0, 1))
         positions = self.param("positions", nn.initializers.normal(1.0), (rows, channels))
@@ -193,12 +193,11 @@ def pooled_patches(x: Float[Array, "*batch frame feature"]) -> Float[Array, "*ba
 
 def first_image(x: Float[Array, "batch column row"], *, train: bool) -> Pixels:
     """One channel, normalised by a layer of the calling module, and activated."""
-    return selu(BatchNorm(1, name="norm")(x[:, None], train=train)).transpose(3, 2, 0, 1)
+    return selu(BatchNorm(1, name="norm")(x[..., None], train=train)).transpose(2, 1, 0, 3)
 
 
 def _weighted_mean(x: Pixels, merit: Pixels, axis: int) -> Nodes:
     """The sum of `x * softmax(merit)`, dividing after the sum to save passes over the image."""
-    merit = merit.astype(jnp.float32)
     weights = jnp.exp(merit - jax.lax.stop_gradient(merit).max(axis, keepdims=True))
     return ((x * weights).sum(axis) / weights.sum(axis)).swapaxes(0, 1)
 

@@ -78,10 +78,6 @@ class PairAttention(nn.Module):
         return jnp.tanh(hidden) @ jnp.stack(vectors, 1)
 
 
-def _activate(norm: BatchNorm, x: Nodes, *, train: bool) -> Nodes:
-    return selu(norm(x.reshape(-1, x.shape[2]), train=train)).reshape(x.shape)
-
-
 class GraphLayer(nn.Module):
     """Lets nodes of one kind attend to each other."""
 
@@ -92,7 +88,7 @@ class GraphLayer(nn.Module):
     def __call__(self, x: Nodes, *, train: bool, drop: bool) -> Nodes:
         x = nn.Dropout(NODE_DROPOUT, name="dropout")(x, deterministic=not drop)
         x = PairAttention(self.features, GRAPH_TEMPERATURE, self.compute, name="nodes")(x)
-        return _activate(BatchNorm(self.features, name="norm"), x, train=train)
+        return selu(BatchNorm(self.features, name="norm")(x, train=train))
 
 
 class MixedLayer(nn.Module):
@@ -111,7 +107,7 @@ class MixedLayer(nn.Module):
         settings = (self.features, MIXED_TEMPERATURE, self.compute)
         master = PairAttention(*settings, name="master")(x, graph.master)
         x = PairAttention(*settings, temporal_nodes=count, name="nodes")(x)
-        x = _activate(BatchNorm(self.features, name="norm"), x, train=train)
+        x = selu(BatchNorm(self.features, name="norm")(x, train=train))
         return Graph(x[:, :count], x[:, count:], master)
 
 

@@ -14,7 +14,6 @@ from jaxtyping import Array, Float
 from cljax.models import grouped, native, stage, wide_stage
 from cljax.models.compute import Compute
 from cljax.models.convolution import (
-    Kernel,
     Pixels,
     Planes,
     Window,
@@ -24,7 +23,7 @@ from cljax.models.convolution import (
     turned,
 )
 from cljax.models.native import Activation
-from cljax.models.norm import Moments, normalise
+from cljax.models.norm import Moments, gain_and_bias
 from cljax.models.tiles import Tiling
 
 NORM_MOMENTUM = 0.1
@@ -70,10 +69,20 @@ class Conv(nn.Module):
         self.bias = self.param("bias", start, (self.features,)) if self.use_bias else None
 
     def __call__(self, x: Pixels) -> Pixels:
-        return self.add_bias(_convolve(x, self.kernel, self.padding, self.compute))
+        if self.compute.native:
+            y = grouped.convolve(to_planes(x), self.kernel, self.padding, self.compute.precision)
+            return to_pixels(self.add_bias(y))
+        x, bias = x.astype(jnp.float32), self.bias_or_zero()[None, None, None]
+        if self.taps != (1, 1):
+            return wide_stage.convolve(self.padding, x, self.kernel) + bias
+        # One product for each row, since the kernel's cotangent over all at once is slow.
+        kernels = jnp.broadcast_to(self.kernel[0], (len(x), self.inputs, self.features))
+        return (lax.collapse(x, 1, 3) @ kernels).reshape(*x.shape[:3], -1) + bias
 
-    def add_bias(self, y: Pixels) -> Pixels:
-        return (y + native.spread(self.bias_or_zero())).astype(y.dtype)
+    def add_bias(self, y: Planes) -> Planes:
+        flat = self.compute.flat(y, 1)
+        bias = jnp.expand_dims(self.bias_or_zero(), range(1, flat.ndim))
+        return (flat + bias).astype(y.dtype).reshape(y.shape)
 
     @property
     def padding(self) -> int:
@@ -91,7 +100,7 @@ class Conv(nn.Module):
 
 
 class BatchNorm(nn.Module):
-    """Batch norm over axis 1. Running statistics move by 0.1 and use the n - 1 variance."""
+    """Batch norm over the last axis. Running statistics move by 0.1 and use the n - 1 variance."""
 
     channels: int
 
@@ -103,25 +112,14 @@ class BatchNorm(nn.Module):
         self.var = self.variable("batch_stats", "var", jnp.ones, shape)
 
     def __call__(
-        self, x: Float[Array, "batch channel *place"], *, train: bool
-    ) -> Float[Array, "batch channel *place"]:
-        flat = x.astype(jnp.float32).reshape(len(x), self.channels, -1)
-        moments = self.running()
+        self, x: Float[Array, "*place channel"], *, train: bool
+    ) -> Float[Array, "*place channel"]:
+        x, places, moments = x.astype(jnp.float32), tuple(range(x.ndim - 1)), self.running()
         if train:
-            moments = Moments(flat.mean((0, 2)), flat.var((0, 2)))
+            moments = Moments(x.mean(places), x.var(places))
             self.track(moments, x.size // self.channels)
-        return normalise(flat, self.scale, self.bias, moments).reshape(x.shape)
-
-    def activated(self, x: Pixels, activate: Activation, *, train: bool) -> Pixels:
-        """Normalises pixels and activates them, in few passes."""
-        if not train:
-            return native.infer(activate, None, x, self.weights(), self.running())
-        y, moments = native.train(activate, None, x, self.weights())
-        self.track(moments, x.size // self.channels)
-        return y
-
-    def weights(self) -> native.Weights:
-        return native.Weights(self.scale, self.bias)
+        gain, bias = gain_and_bias(self.scale, self.bias, moments)
+        return x * jnp.expand_dims(gain, places) + jnp.expand_dims(bias, places)
 
     def running(self) -> Moments:
         """The statistics that inference uses."""
@@ -136,28 +134,17 @@ class BatchNorm(nn.Module):
 
 
 def conv_norm(
-    x: Pixels,
-    conv: Conv,
-    norm: BatchNorm,
-    activate: Activation,
-    then: Conv | None = None,
-    *,
-    pooled_rows: int | None = None,
-    train: bool,
+    x: Pixels, conv: Conv, norm: BatchNorm, activate: Activation, then: Conv, *, train: bool
 ) -> Pixels:
     """Computes `then(activate(norm(conv(x))))` with less memory traffic than those calls take.
 
-    `activate` must treat each value on its own. Given `pooled_rows` and no `then`, each so many
-    rows become one: their maximum plus their mean. Rows that fill no group are left out.
+    `activate` must treat each value on its own.
     """
-    if not conv.fuses():
-        y = native.infer(activate, pooled_rows, conv(x), norm.weights(), norm.running())
-        return then(y) if then else y
-    form = partial(_whole_stage, conv, activate, then, pooled_rows)
-    if then and not conv.compute.native:
-        form = partial(wide_stage.run, activate, (conv.padding, then.padding))
+    if conv.compute.native or not conv.fuses():
+        return to_pixels(conv_norm_planes(to_planes(x), conv, norm, activate, then, train=train))
+    form = partial(wide_stage.run, activate, (conv.padding, then.padding))
     y = _tracked(form, x, x.shape[:3], conv, norm, then, train=train)
-    return then.add_bias(y) if then else y
+    return y + then.bias_or_zero()[None, None, None]
 
 
 def conv_norm_planes(
@@ -170,13 +157,21 @@ def conv_norm_planes(
     pooled_rows: int | None = None,
     train: bool,
 ) -> Planes:
-    """`conv_norm` in the layout that suits a CPU when few channels go in and come out."""
-    if conv.compute.native or not conv.fuses():
-        layers = conv, norm, activate, then
-        return to_planes(conv_norm(to_pixels(x), *layers, pooled_rows=pooled_rows, train=train))
-    form = partial(_product_stage, conv, activate, then, pooled_rows)
-    y = _tracked(form, x, x.shape[1:], conv, norm, then, train=train)
-    return (y.reshape(len(y), -1) + then.bias_or_zero()[:, None]).reshape(y.shape) if then else y
+    """`conv_norm` in the layout that suits a CPU when few channels go in and come out.
+
+    Given `pooled_rows` and no `then`, each so many rows become one: their maximum plus their mean.
+    Rows that fill no group are left out.
+    """
+    if not conv.fuses():
+        y = to_planes(conv(to_pixels(x)))
+        y = native.infer(
+            activate, pooled_rows, y, native.Weights(norm.scale, norm.bias), norm.running()
+        )
+        return to_planes(then(to_pixels(y))) if then else y
+    form = _native_stage if conv.compute.native else _product_stage
+    run = partial(form, conv, activate, then, pooled_rows)
+    y = _tracked(run, x, x.shape[1:], conv, norm, then, train=train)
+    return then.add_bias(y) if then else y
 
 
 def _tracked(
@@ -201,36 +196,25 @@ def _tracked(
     return y
 
 
-def _convolve(x: Pixels, kernel: Kernel, row_padding: int, compute: Compute) -> Pixels:
-    if compute.native:
-        return to_pixels(grouped.convolve(to_planes(x), kernel, row_padding, compute.precision))
-    x = x.astype(jnp.float32)
-    if kernel.shape[:2] != (1, 1):
-        return wide_stage.convolve(row_padding, x, kernel)
-    # One product for each row, since the kernel's cotangent over all at once is slow.
-    y = lax.collapse(x, 1, 3) @ jnp.broadcast_to(kernel[0], (len(x), *kernel.shape[2:]))
-    return y.reshape(*x.shape[:3], -1)
-
-
-def _whole_stage(
+def _native_stage(
     conv: Conv,
     activate: Activation,
     then: Conv | None,
     pooled_rows: int | None,
     given: Moments | None,
-    x: Pixels,
+    x: Planes,
     *weights: Any,
-) -> tuple[Pixels, Moments]:
-    (first, scale, shift, last), compute = weights, conv.compute
+) -> tuple[Planes, Moments]:
+    (first, scale, shift, last), precision = weights, conv.compute.precision
     # Mixing to a few channels costs less than storing the activations for a convolution.
     mixes = then is not None and then.taps == (1, 1) and then.features <= MOST_MIXED_CHANNELS
     inner = native.Weights(scale, shift, last[0, 0] if mixes else None)
-    y = _convolve(x, first, conv.padding, compute)
+    y = grouped.convolve(x, first, conv.padding, precision)
     if given is None:
         y, moments = native.train(activate, pooled_rows, y, inner)
     else:
         y, moments = native.infer(activate, pooled_rows, y, inner, given), given
-    return _convolve(y, last, then.padding, compute) if then and not mixes else y, moments
+    return grouped.convolve(y, last, then.padding, precision) if then and not mixes else y, moments
 
 
 def _product_stage(

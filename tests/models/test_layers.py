@@ -68,7 +68,7 @@ class Sandwich(nn.Module):
         elif self.way == "pixels":
             y = conv_norm(x, first, norm, elu, last, train=train)
         else:
-            y = last(norm.activated(first(x), elu, train=train))
+            y = last(elu(norm(first(x), train=train)))
         return y.transpose(2, 3, 0, 1)
 
 
