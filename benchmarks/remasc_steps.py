@@ -18,7 +18,7 @@ from cljax.diagnostics.throughput import METHODS, Workload
 from cljax.models.compute import Compute
 from cljax.optim import project_away
 from cljax.optim.paths import Tree, by_path
-from cljax.sweeps.timing import Job, Timing, race
+from cljax.sweeps.timing import Job, Timing, in_threads, race
 from cljax.train.devices import Hardware, compiler_options, tree_bytes
 from cljax.train.passes import LiveTask
 
@@ -82,16 +82,19 @@ class Steps:
             groups[method] = torch.contenders(torch.training, method, self.tuned(), names)
             groups[method][OURS] = self.workload.training(self.workload.lane(method))
         groups["bfloat16"] = {OURS: self._in_bfloat16().training(self.workload.lane("naive"))}
+        threads = self.workload.threads_that_fit(self.workload.lane("naive"))
+        groups["threads"] = {OURS: in_threads(groups["naive"][OURS], threads)}
         theirs = race_groups(groups, self.rounds)
         ours = {group: timings.pop(OURS) for group, timings in theirs.items()}
         naive, rows = ours["naive"], []
         for method in METHODS:
-            targets = {EAGER: "≥ 3", TUNED: "≥ 1.3"} if torch.device == "cpu" else {}
+            targets = {EAGER: "≥ 3", TUNED: "≥ 2"} if torch.device == "cpu" else {}
             rows += against_torch(f"{method} step", ours[method], theirs[method], targets)
         rows += [Row("naive step", naive, v, theirs["naive"][v]) for v in torch.variants()]
         for method, target in {"ewc": "≥ 0.91", "tsb": "≥ 0.91", "gpm": ""}.items():
             rows.append(Row(f"{method} step", ours[method], "cljax naive step", naive, target))
         rows.append(Row("naive step, bfloat16", ours["bfloat16"], "cljax naive step", naive))
+        rows.append(Row("naive step, side by side", ours["threads"], "cljax naive step", naive))
         shares = {OURS: naive, EAGER: rows[0].theirs, TUNED: rows[1].theirs}
         note = f"One step of one lane, batch {self.workload.batch_size}. "
         note += self._share_of_peak(torch.operations(torch.training), shares)

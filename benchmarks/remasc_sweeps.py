@@ -12,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.baselines.procedure import Procedure, load_clip
-from benchmarks.harness import QUIET, Row, Section, compile_time_apart, worker
+from benchmarks.harness import QUIET, Row, Section, worker
 from benchmarks.noise_corpus import write_noise_corpus
 from benchmarks.processes import small_run
 from cljax.data.cache import cache_audio
@@ -78,16 +78,20 @@ class Sweeps:
 
     def sweep(self) -> Section:
         """Four methods, from files to report."""
-        epochs, data, out = 1 if self.quick else 4, self.corpus, self.folder / "sweep"
+        epochs, data = 1 if self.quick else 4, self.corpus
 
         def experiment() -> Experiment:
             return self._experiment(method=METHODS, epochs=epochs, references=False)
 
-        def run() -> None:
-            run_experiment(experiment(), out)
+        def run(name: str) -> Timing:
+            out, start = self.folder / name, time.perf_counter()
+            with mock.patch.dict(os.environ, CLJAX_CACHE=str(self.folder / f"{name}-cache")):
+                run_experiment(experiment(), out)
             write_report([out], out / "report")
+            return Timing(time.perf_counter() - start)
 
-        ours = compile_time_apart(run)
+        # One thread may compile while another trains, so compiling cannot be subtracted.
+        compiling, ours = run("first-sweep"), run("second-sweep")
         system, start = experiment().setup.system, time.perf_counter()
         table = read_remasc(data).table
         procedure = Procedure(table, system.preprocessing.samples, epochs, self.device)
@@ -99,8 +103,11 @@ class Sweeps:
             f"run each. cljax makes {len(plan(experiment()).parents)} trainings and its whole "
             f"report; the authors' procedure makes {procedure.trainings} and a table of EERs."
         )
-        row = Row("four-method sweep", ours, "authors' procedure", theirs, "≥ 4")
-        return Section("A whole sweep", note, [row])
+        rows = [
+            Row("four-method sweep", ours, "authors' procedure", theirs, "≥ 5"),
+            Row("four-method sweep, with compiling", compiling, "authors' procedure", theirs),
+        ]
+        return Section("A whole sweep", note, rows)
 
     def second_start(self) -> Section:
         """The same command twice, with caches that start empty."""

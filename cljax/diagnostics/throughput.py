@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -14,9 +15,9 @@ from cljax.models.compute import Compute
 from cljax.optim.paths import by_path
 from cljax.presets.remasc import PAPER, PAPER_SEEDS
 from cljax.strategies import STRATEGIES
-from cljax.sweeps.timing import Job, Timing, race, training_job
+from cljax.sweeps.timing import Job, Timing, in_threads, race, training_job
 from cljax.systems import System
-from cljax.train.calls import lanes_that_fit
+from cljax.train.calls import lanes_that_fit, threads_that_fit
 from cljax.train.devices import Hardware, tree_bytes
 from cljax.train.feed import Feed
 from cljax.train.lineage import ancestry
@@ -106,14 +107,19 @@ class Workload:
 
     def lanes_that_fit(self, lane: Lane, wanted: int) -> int:
         """How many of the wanted lanes a sweep would train at once, over all local devices."""
-        alone = dataclasses.replace(self, hardware=Hardware(split_batches=False)).runner(1)
-        per_device = lanes_that_fit(
-            self.hardware,
-            lane,
-            lambda: alone.lane_bytes(lane, self._row) - tree_bytes(lane.directions),
-            tree_bytes(self._network),
-        )
+        plain_bytes = partial(self._plain_bytes, lane)
+        per_device = lanes_that_fit(self.hardware, lane, plain_bytes, tree_bytes(self._network))
         return min(per_device * jax.local_device_count(), wanted)
+
+    def threads_that_fit(self, lane: Lane) -> int:
+        """How many calls a sweep would run side by side."""
+        pool_bytes = self.batches * self.batch_size * tree_bytes(self._row)
+        return threads_that_fit(self.hardware, lane, partial(self._plain_bytes, lane), pool_bytes)
+
+    def _plain_bytes(self, lane: Lane) -> int:
+        alone = dataclasses.replace(self, hardware=Hardware(split_batches=False)).runner(1)
+        whole = alone.lane_bytes(lane, self._row, self.batches * self.batch_size)
+        return whole - tree_bytes(lane.directions)
 
     def training(self, lane: Lane, lanes: int = 1, steps: int | None = None) -> Job:
         """An epoch of copies of a lane. A unit is one step of one lane."""
@@ -220,12 +226,13 @@ def measure_throughput(workload: Workload, rounds: int = 3) -> Throughput:
     # One method at a time, since each may fill the device's memory.
     for method in ("gpm", "naive"):
         lane = workload.lane(method)
-        lanes[method] = workload.lanes_that_fit(lane, TABLE_LANES)
-        timings |= race({method: workload.training(lane, lanes[method])}, rounds)
-    timings |= race({"scoring": workload.scoring(lane, lanes["naive"])}, rounds)
+        width, threads = workload.lanes_that_fit(lane, TABLE_LANES), workload.threads_that_fit(lane)
+        lanes[method] = width * threads
+        timings |= race({method: in_threads(workload.training(lane, width), threads)}, rounds)
+    timings |= race({"scoring": in_threads(workload.scoring(lane, width), threads)}, rounds)
     step_seconds = {method: timings[method].seconds for method in lanes}
     few, call_seconds = PAPER_SEEDS, 0.0
-    if lanes["naive"] > few:
+    if width > few:
         # First tasks and references have only their seeds for lanes.
         timings |= race({"few": workload.training(lane, few)}, rounds)
         slower = max(timings["few"].seconds - step_seconds["naive"], 0)

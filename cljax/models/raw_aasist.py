@@ -56,7 +56,7 @@ def bands(waveform: Float[Array, " sample"]) -> Float[Array, "time filter"]:
     """Each filter's output, wherever it lies wholly within the waveform."""
     # One input channel is slow on every device, so each `HOP` samples become the channels.
     shifted = [np.pad(band_filters(), ((lag, HOP - 1 - lag), (0, 0))) for lag in range(HOP)]
-    kernel = np.concatenate(shifted, 1).reshape(-1, 1, HOP, HOP * FILTERS)
+    kernel = jnp.asarray(np.concatenate(shifted, 1).reshape(-1, 1, HOP, HOP * FILTERS))
     hops = jnp.pad(waveform, (0, -len(waveform) % HOP)).reshape(1, -1, 1, HOP)
     layout = ("NHWC", "HWIO", "NHWC")
     filtered = lax.conv_general_dilated(hops, kernel, (1, 1), "VALID", None, None, layout)

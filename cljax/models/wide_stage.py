@@ -83,18 +83,19 @@ def _backward(activate: Activation, paddings: Paddings, saved: Any, cotangents: 
         return dz, (dz, dz * (y - mean))
 
     active = Image((y,), _activation(activate, y, scale, shift, moments))
-    dz, sums, dlast = _pull_back(
+    dz, (dshift, dz_deviation), dlast = _pull_back(
         Image((cotangents[0],)), last, paddings[1], active, finish=undo_activation
     )
-    dscale, *of_moments = norm_cotangents(scale, moments, *sums, y.size // len(scale))
+    count = y.size // len(scale)
+    dscale, *of_moments = norm_cotangents(scale, moments, dshift, dz_deviation, count)
     slope, offset = _for_tiles(y, *of_moments)
     dy, dgiven = Image((dz, y), lambda dz, y: dz * gain - y * slope - offset), None
     if given is not None:
         dy = Image((dz,), lambda dz: dz * gain)
         # The mean holds the first convolution's bias. Running statistics are not trained.
-        dgiven = Moments(-sums[0] * gain[0, 0, : len(scale)], jnp.zeros_like(scale))
+        dgiven = Moments(-dshift * gain[0, 0, : len(scale)], jnp.zeros_like(scale))
     dx, _, dfirst = _pull_back(dy, first, paddings[0], Image((x,)))
-    return dgiven, dx, dfirst, dscale, sums[0], dlast
+    return dgiven, dx, dfirst, dscale, dshift, dlast
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))

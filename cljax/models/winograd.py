@@ -22,7 +22,7 @@ from cljax.models.tiles import Tiling, blank
 # With infinity. More points would save more multiplications, and lose more digits.
 POINTS = (0.0, 1.0, -1.0, 2.0, -2.0)
 OUTPUTS_BY_TAPS = {1: 1, 2: 3, 3: 4}
-TILE_BYTES = 1_200_000
+TILE_BYTES = 2_000_000
 
 Tile = Float[Array, "row column batch_channel"]
 
@@ -69,7 +69,7 @@ class _Axis(NamedTuple):
 
 
 @cache
-def _transforms(taps: int) -> tuple[np.ndarray, ...]:
+def _transforms(taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     outputs = OUTPUTS_BY_TAPS[taps]
     points = np.array(POINTS[: outputs + taps - 2])
 
@@ -179,7 +179,7 @@ def convolve(
         return (canvas, dfactors), sums
 
     start = blank((rows.size, columns.size, batch * outputs), kernel), jnp.zeros_like(factors)
-    tiles = np.array([*np.ndindex(rows.cells.count, columns.cells.count)], np.int32)
+    tiles = jnp.array([*np.ndindex(rows.cells.count, columns.cells.count)], np.int32)
     (y, dfactors), sums = lax.scan(visit, start, tiles)
     return Convolved(
         y.reshape(*y.shape[:2], batch, outputs),

@@ -41,11 +41,12 @@ class MachineOptions:
     recompute: bool = False
     """Save memory by recomputing activations in the backward pass."""
     lanes: int | None = None
-    """The most trainings on a device at once. By default as many as fit; one on a CPU."""
+    """The most trainings on a device at once. By default as many as fit; on a CPU one for each
+    core, up to eight."""
     memory_gb: float | None = None
     """The memory to plan for on each device. By default all of it."""
     cpu_devices: int | None = None
-    """Treat the CPU as this many devices, each with its own lanes. It pays with many cores."""
+    """Treat the CPU as this many devices, each with its own lanes, in place of threads."""
 
     def __post_init__(self) -> None:
         import typeguard

@@ -1,15 +1,13 @@
 """The look that all figures share. Markers, dashes and lightness carry all that colour does."""
 
-import contextlib
 import io
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
-from fontTools import subset
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -49,9 +47,7 @@ def render(drawings: Mapping[str, Callable[[], Figure]]) -> dict[str, bytes]:
         for name, draw in drawings.items():
             figure = _laid_out(draw())
             files[f"{name}.png"] = _encode(figure, format="png", dpi=PNG_DPI)
-            with _fonts_without_layout_tables():
-                undated = {"CreationDate": None}
-                files[f"{name}.pdf"] = _encode(figure, format="pdf", metadata=undated)
+            files[f"{name}.pdf"] = _encode(figure, format="pdf", metadata={"CreationDate": None})
     return files
 
 
@@ -105,21 +101,6 @@ def _laid_out(figure: Figure) -> Figure:
         engine.execute(figure)
     figure.set_layout_engine(None)
     return figure
-
-
-@contextlib.contextmanager
-def _fonts_without_layout_tables() -> Iterator[None]:
-    """A PDF places each glyph itself, and cutting these tables down takes most of its time.
-
-    Matplotlib has no option for it. If fontTools renames its list, PDFs are only slower.
-    """
-    dropped = getattr(subset.Options, "_drop_tables_default", [])
-    before = len(dropped)
-    dropped += ["GDEF", "GPOS", "GSUB", "MATH", "kern"]
-    try:
-        yield
-    finally:
-        del dropped[before:]
 
 
 def _encode(figure: Figure, **options: Any) -> bytes:

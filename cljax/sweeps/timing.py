@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -48,6 +49,16 @@ def race(
         name: Timing(statistics.median(lap[name] for lap in laps) / job.units, warm_ups[name])
         for name, job in jobs.items()
     }
+
+
+def in_threads(job: Job, threads: int) -> Job:
+    """Copies of a job, side by side."""
+
+    def run() -> None:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda _: job.run(), range(threads)))
+
+    return Job(run, threads * job.units, job.warm_up)
 
 
 def training_job(

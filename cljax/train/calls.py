@@ -41,6 +41,15 @@ def lanes_that_fit(
     )
 
 
+def threads_that_fit(
+    hardware: Hardware, lane: Lane, plain_bytes: Callable[[], int], pool_bytes: int
+) -> int:
+    """How many calls of one such lane run side by side. Each may read a pool ahead."""
+    return hardware.side_by_side(
+        lambda: plain_bytes() + 2 * (tree_bytes(lane.directions) + pool_bytes)
+    )
+
+
 class Calls:
     """Forms a sweep's calls, and remembers what fitted.
 
@@ -89,10 +98,9 @@ class Calls:
         return self._hardware.layout(width, lane.schedule.batch_size)
 
     def side_by_side(self, lane: Lane, pool_bytes: int) -> int:
-        """How many calls of one such lane run at once. Each may read a pool ahead."""
-        return self._hardware.side_by_side(
-            lambda: self._without_directions(lane) + 2 * (tree_bytes(lane.directions) + pool_bytes)
-        )
+        """`threads_that_fit`, with the memory planned once for each shape."""
+        plain_bytes = partial(self._without_directions, lane)
+        return threads_that_fit(self._hardware, lane, plain_bytes, pool_bytes)
 
     def halve(self, call: list[Ready]) -> None:
         """Makes later calls of this shape half as wide as one that ran out of memory."""

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 
 from cljax.optim.paths import Tree
 from cljax.strategies.base import State, Strategy
-from cljax.train.devices import Layout, tree_bytes, unstack
+from cljax.train.devices import LaneFunction, Layout, tree_bytes, unstack
 from cljax.train.feed import PADDING, Feed, Pool, into_batches
 from cljax.train.problem import Network
 from cljax.train.step import Lane, Scored, begin, keep_best, score_batches, train_batches
@@ -47,6 +48,9 @@ def _begin(lane: Lane, *_: Any) -> Tree:
     return begin(lane)
 
 
+_CALLING: dict[LaneFunction, Any] = defaultdict(threading.Lock)
+
+
 def shuffled(lane: Lane, epoch: int, utterances: int) -> np.ndarray:
     """An epoch's order, which depends on the seed, the task and the epoch alone."""
     return np.random.default_rng([*np.asarray(lane.entropy).tolist(), epoch]).permutation(
@@ -70,6 +74,11 @@ class Runner:
     network: Network
     stopped: threading.Event = dataclasses.field(default_factory=threading.Event)
 
+    def _call(self, function: LaneFunction, own: Tree, common: Tree) -> Tree:
+        # Threads would each compile a new program. A compiled one returns before its work is done.
+        with _CALLING[function]:
+            return self.layout.program(function)(own, common)
+
     def _paced(self, results: Iterator[Tree]) -> list[Tree]:
         """Collects results, waiting for each before the next but one: queued pools take memory."""
         collected: list[Tree] = []
@@ -91,7 +100,7 @@ class Runner:
         """Scores a split with stacked lanes. The results stay on the devices."""
         batches = into_batches(np.arange(len(feed.split)), batch_size)
         batches = np.broadcast_to(batches, (self.layout.width, *batches.shape))
-        program, state = self.layout.program(score_batches), state._replace(notes={})
+        program, state = partial(self._call, score_batches), state._replace(notes={})
         return self._paced(
             program((strategy, state, chunk.positions), (self.network, chunk.pool, chunk.count))
             for chunk in feed.chunks(batches, self.layout.everywhere, batch_size)
@@ -130,7 +139,7 @@ class Runner:
                         chunk.count,
                     )
                     own = (stacked, progress, chunk.positions)
-                    progress, terms = self.layout.program(train_batches)(own, common)
+                    progress, terms = self._call(train_batches, own, common)
                     yield terms
 
         terms = self._paced(sums())
@@ -156,7 +165,7 @@ class Runner:
         """
         layout, schedule = self.layout, lanes[0].schedule
         stacked = self.stack(lanes)
-        progress, best = layout.program(_begin)(stacked, None)
+        progress, best = self._call(_begin, stacked, None)
         histories: list[History] = [list(s.history) for s in resumed] or [[] for _ in lanes]
         if resumed:
             leaves = layout.stack([snapshot.leaves for snapshot in resumed])
@@ -173,7 +182,7 @@ class Runner:
             state = stacked.state(progress.moving)
             scored = self.score(stacked.strategy, state, held_out, schedule.batch_size)
             own = (stacked.schedule, progress.moving, best, scored)
-            best, figures = layout.program(keep_best)(own, np.int32(epoch))
+            best, figures = self._call(keep_best, own, np.int32(epoch))
             figures, sums, chosen = jax.device_get((figures, sums, best.epoch))
             of_best |= {n: x for n, x in enumerate(_rows(scored, len(lanes))) if chosen[n] == epoch}
             figures |= {name: sum(chunk[name] for chunk in sums) / steps for name in sums[0]}
@@ -198,9 +207,8 @@ class Runner:
         stacked = self.layout.stack([lane])
         progress, best = self.layout.program(_begin).eval_shape(stacked, None)
         shaped = partial(jax.ShapeDtypeStruct, sharding=self.layout.everywhere)
-        pool = jax.tree.map(
-            lambda x: shaped((rows, *x.shape), x.dtype), Pool(row, zero := np.int32(0))
-        )  # type: ignore[arg-type]
+        zero: Any = np.int32(0)
+        pool = jax.tree.map(lambda x: shaped((rows, *x.shape), x.dtype), Pool(row, zero))
         own = (stacked, progress, np.zeros((1, rows // size, size), np.int32))
         lowered = self.layout.program(train_batches).lower(
             own, (self.network, pool, zero, zero, zero)

@@ -1,5 +1,6 @@
 import dataclasses
 import errno
+import logging
 import shutil
 import threading
 
@@ -18,6 +19,7 @@ from cljax.runs import store
 from cljax.sweeps.estimate import estimate
 from cljax.sweeps.experiment import Experiment
 from cljax.sweeps.folder import locked, run_experiment
+from cljax.train import devices
 from cljax.train.devices import Hardware
 from cljax.train.store import Hosts
 from cljax.train.sweep import Keeping
@@ -115,11 +117,22 @@ def test_test_audio_changes_nothing_that_is_trained_or_selected(small, tmp_path)
 
 def test_nothing_recompiles_for_other_seeds_orderings_or_settings(tmp_path, caplog):
     run(Experiment(toy(), "gpm,tsb+ewc", "3-2-1"), tmp_path / "first")
-    with jax.log_compiles():
+    # Not `jax.log_compiles`, which covers one thread.
+    with caplog.at_level(logging.DEBUG, "jax"):
         run(Experiment(toy(), "gpm,tsb+ewc(strength=3)", ORDERINGS, seeds=2), tmp_path / "second")
         assert [r.message for r in caplog.records if "Compiling" in r.message] == []
         jax.jit(lambda x: x + 1)(1)
         assert "Compiling" in caplog.text
+
+
+def test_planning_memory_compiles_the_program_that_then_trains(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(devices, "usable_cores", lambda: 2)
+    experiment = Experiment(toy(), "naive", "1", seeds=2, references=False)
+    jax.clear_caches()
+    with caplog.at_level(logging.DEBUG, "jax"):
+        run(experiment, tmp_path)
+    # To begin, to train, to score, and to keep the best epoch.
+    assert caplog.text.count("Compiling jit(on_each_device)") == 4
 
 
 class Stop(Exception):
