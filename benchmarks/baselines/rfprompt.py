@@ -107,4 +107,5 @@ def rfprompt_step(config: BackboneConfig, waveforms: Tensor, tuning: Tuning) -> 
         inputs, through = cache(inputs), with_keys_and_values
     if tuning.compiled:
         through = torch.compile(through, dynamic=False)
+        model.head.convolve = torch.compile(model.head.convolve, dynamic=False)
     return tuning.step(model, lambda: model(backbone, through, *inputs(), tuning.bfloat16))

@@ -165,7 +165,7 @@ def _listen_once(key: bytes, listener: Listener, waveform: np.ndarray) -> tuple[
     """`key` stands for the recording up to the end of this step."""
     if (found := _remembered.get(key)) is None:
         if len(_remembered) >= MAX_REMEMBERED_STEPS:
-            _remembered.clear()
+            _remembered.popitem()  # The newest, so that each pass over a large corpus finds some.
         found = _remembered[key] = jax.tree.map(np.array, _listen(listener, waveform))
     return found
 

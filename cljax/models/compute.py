@@ -29,7 +29,7 @@ class Compute:
     Attributes:
         precision: The type of the operands of large products and, on an accelerator, of stored
             activations. Parameters, statistics, losses and the optimiser are float32 either way.
-        convolution: `product` writes each convolution as one matrix product, and is a CPU's
+        convolution: `product` writes narrow convolutions as matrix products, and is a CPU's
             default. `native`, an accelerator's, leaves it to XLA, channels-last.
         recompute: Whether the backward pass recomputes activations instead of storing them.
     """
@@ -42,6 +42,11 @@ class Compute:
     def native(self) -> bool:
         """Whether convolutions are XLA's own."""
         return self.convolution == "native" if self.convolution else not on_cpu()
+
+    @property
+    def wide(self) -> bool:
+        """Whether images of many channels take a CPU's channels-last form, always in float32."""
+        return on_cpu() and not self.native
 
     def flat(self, x: Array, kept: int = 0) -> Array:
         """An array for elementwise work, with all but its first `kept` axes merged if that pays.

@@ -8,10 +8,9 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
-from cljax.models import grouped, native, stage, wide_stage
+from cljax.models import grouped, native, stage, wide
 from cljax.models.compute import Compute
 from cljax.models.convolution import (
     Pixels,
@@ -23,7 +22,7 @@ from cljax.models.convolution import (
     turned,
 )
 from cljax.models.native import Activation
-from cljax.models.norm import Moments, gain_and_bias
+from cljax.models.norm import Moments, normalise_last_axis
 from cljax.models.tiles import Tiling
 
 NORM_MOMENTUM = 0.1
@@ -69,15 +68,11 @@ class Conv(nn.Module):
         self.bias = self.param("bias", start, (self.features,)) if self.use_bias else None
 
     def __call__(self, x: Pixels) -> Pixels:
-        if self.compute.native:
+        if not self.compute.wide:
             y = grouped.convolve(to_planes(x), self.kernel, self.padding, self.compute.precision)
             return to_pixels(self.add_bias(y))
-        x, bias = x.astype(jnp.float32), self.bias_or_zero()[None, None, None]
-        if self.taps != (1, 1):
-            return wide_stage.convolve(self.padding, x, self.kernel) + bias
-        # One product for each row, since the kernel's cotangent over all at once is slow.
-        kernels = jnp.broadcast_to(self.kernel[0], (len(x), self.inputs, self.features))
-        return (lax.collapse(x, 1, 3) @ kernels).reshape(*x.shape[:3], -1) + bias
+        y = wide.convolve(self.padding, x.astype(jnp.float32), self.kernel)
+        return y + self.bias_or_zero()[None, None, None]
 
     def add_bias(self, y: Planes) -> Planes:
         flat = self.compute.flat(y, 1)
@@ -114,12 +109,11 @@ class BatchNorm(nn.Module):
     def __call__(
         self, x: Float[Array, "*place channel"], *, train: bool
     ) -> Float[Array, "*place channel"]:
-        x, places, moments = x.astype(jnp.float32), tuple(range(x.ndim - 1)), self.running()
+        given = None if train else self.running()
+        y, moments = normalise_last_axis(x.astype(jnp.float32), self.scale, self.bias, given)
         if train:
-            moments = Moments(x.mean(places), x.var(places))
             self.track(moments, x.size // self.channels)
-        gain, bias = gain_and_bias(self.scale, self.bias, moments)
-        return x * jnp.expand_dims(gain, places) + jnp.expand_dims(bias, places)
+        return y
 
     def running(self) -> Moments:
         """The statistics that inference uses."""
@@ -140,9 +134,9 @@ def conv_norm(
 
     `activate` must treat each value on its own.
     """
-    if conv.compute.native or not conv.fuses():
+    if not conv.compute.wide or not conv.fuses():
         return to_pixels(conv_norm_planes(to_planes(x), conv, norm, activate, then, train=train))
-    form = partial(wide_stage.run, activate, (conv.padding, then.padding))
+    form = partial(_wide_stage, conv, activate, then)
     y = _tracked(form, x, x.shape[:3], conv, norm, then, train=train)
     return y + then.bias_or_zero()[None, None, None]
 
@@ -194,6 +188,15 @@ def _tracked(
         count = conv.new_height(places[0]) * math.prod(places[1:])
         norm.track(moments._replace(mean=moments.mean + bias), count)
     return y
+
+
+def _wide_stage(
+    conv: Conv, activate: Activation, then: Conv, given: Moments | None, x: Pixels, *weights: Any
+) -> tuple[Pixels, Moments]:
+    first, scale, shift, last = weights
+    y = wide.convolve(conv.padding, x.astype(jnp.float32), first)
+    z, moments = normalise_last_axis(y, scale, shift, given)
+    return wide.convolve(then.padding, activate(z), last), moments
 
 
 def _native_stage(

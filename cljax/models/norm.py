@@ -1,5 +1,6 @@
-"""The arithmetic of batch norm, which both forms of a stage share."""
+"""The arithmetic of batch norm, which all forms of a stage share."""
 
+from functools import partial
 from typing import NamedTuple
 
 from jax import lax
@@ -29,6 +30,20 @@ def normalise(
     """Standardises each channel, then scales and shifts it."""
     gain, bias = gain_and_bias(scale, shift, moments)
     return y * gain[:, None] + bias[:, None]
+
+
+def normalise_last_axis(
+    y: Float[Array, "*place channel"], scale: Channels, shift: Channels, given: Moments | None
+) -> tuple[Float[Array, "*place channel"], Moments]:
+    """The same with given statistics, or else with those of `y`. Also returns them."""
+    places = tuple(range(y.ndim - 1))
+    spread = partial(lax.expand_dims, dimensions=places)
+    if given is None:
+        mean = y.mean(places)
+        # The variance's derivative by the mean is zero, which would take a pass to find.
+        given = Moments(mean, ((y - spread(lax.stop_gradient(mean))) ** 2).mean(places))
+    gain, bias = gain_and_bias(scale, shift, given)
+    return y * spread(gain) + spread(bias), given
 
 
 def norm_cotangents(

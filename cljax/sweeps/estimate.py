@@ -88,7 +88,10 @@ def estimate(experiment: Experiment, folder: Path, hardware: Hardware) -> Estima
         steps_left=schedule.epochs * batches,
         lane_bytes=lane_bytes,
         shared_bytes=pool_bytes + network_bytes,
-        lanes_per_device=hardware.lanes_per_device(lambda: lane_bytes, network_bytes, state_bytes),
+        lanes_per_device=max(
+            hardware.lanes_per_device(lambda: lane_bytes, network_bytes, state_bytes),
+            hardware.side_by_side(lambda: max(lane_bytes, 1)),
+        ),
         cache_bytes=setup.system.cache_bytes(setup.corpus, strategies),
         result_bytes=stored_bytes + len(nodes) * SCORE_ROW_BYTES * len(problem.rows("test")),
     )

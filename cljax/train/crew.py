@@ -27,9 +27,10 @@ class Crew:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self.stopped.set()
-        self._threads.shutdown()
+        # A compiled call cannot be stopped, and may take minutes.
+        self._threads.shutdown(wait=error is not KeyboardInterrupt)
 
     def start(self, work: Callable[[], Any], then: Callable[[Any], None], most: int) -> None:
         """Starts `work` once fewer than `most` are running. `then` takes its result."""
@@ -48,5 +49,6 @@ class Crew:
             self._conclude()
 
     def _conclude(self) -> None:
-        for future in [future for future in self._running if future.done()]:
+        done = [future for future in self._running if future.done()]
+        for future in sorted(done, key=lambda future: future.exception() is not None):
             self._running.pop(future)(future.result())

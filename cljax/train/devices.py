@@ -41,6 +41,7 @@ class Hardware:
             as many as fit its memory, and a CPU one for each core.
         memory_gb: The memory to plan for on each device; by default, all of it.
         vectorise: Map a device's lanes with `vmap` (the default on accelerators) or in turn.
+            By default a lone CPU device runs them in threads.
         split_batches: Give spare devices a part of each batch (the default on accelerators).
     """
 
@@ -85,17 +86,24 @@ class Hardware:
             common_bytes: The device memory that all lanes share.
             host_bytes: The part of one lane that is put together on the host.
         """
-        if self.lanes == 1 or (self.lanes is None and on_cpu()):
+        if self.lanes == 1 or self._threaded or (self.lanes is None and on_cpu()):
             return 1
         fitting = int((LANE_SHARE * self.memory_bytes() - common_bytes) // max(lane_bytes(), 1))
         return max(min(fitting, self.lanes or int(HOST_BYTES_FOR_LANES // max(host_bytes, 1))), 1)
 
     def side_by_side(self, lane_bytes: Callable[[], int]) -> int:
-        """How many calls run at once, each in a thread. An explicit choice of lanes is kept."""
-        if not on_cpu() or self.lanes or jax.local_device_count() > 1 or usable_cores() == 1:
+        """How many calls run at once, each in a thread."""
+        most = min(self.lanes or usable_cores(), MOST_THREADS)
+        if not self._threaded or most == 1:
             return 1
-        budget = min(LANE_SHARE * self.memory_bytes(), SIDE_BY_SIDE_BYTES)
-        return max(min(usable_cores(), MOST_THREADS, int(budget // lane_bytes())), 1)
+        budget = LANE_SHARE * self.memory_bytes()
+        if self.lanes is None and self.memory_gb is None:
+            budget = min(budget, SIDE_BY_SIDE_BYTES)
+        return max(min(most, int(budget // lane_bytes())), 1)
+
+    @property
+    def _threaded(self) -> bool:
+        return on_cpu() and self.vectorise is None and jax.local_device_count() == 1
 
     @property
     def vectorised(self) -> bool:

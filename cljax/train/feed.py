@@ -5,6 +5,7 @@ fits the pool is sent once; a larger one streams through it. Either way the shap
 neither the task nor the epoch, and memory does not grow with the corpus.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -55,6 +56,7 @@ class Feed:
     def __init__(self, split: Split, pool_rows: int) -> None:
         self.split, self.pool_rows = split, pool_rows
         self._resident: tuple[Any, Pool] | None = None
+        self._sending = threading.Lock()
 
     def chunks(self, batches: Batches, sharding: Any, batch_size: int) -> Iterator[Chunk]:
         """Covers each lane's batches. The next chunk is read while the current one is in use.
@@ -73,11 +75,12 @@ class Feed:
             return Chunk(pool, padded, np.int32(first), np.int32(int(positions.shape[1])))
 
         if len(self.split) <= self.pool_rows:
-            resident = self._resident  # Another thread may replace it.
-            if resident is None or resident[0] != sharding:
-                pool = self._pool(np.arange(len(self.split)), self.pool_rows, sharding)
-                self._resident = resident = sharding, pool
-            yield chunk(0, resident[1], batches)
+            with self._sending:
+                if self._resident is None or self._resident[0] != sharding:
+                    pool = self._pool(np.arange(len(self.split)), self.pool_rows, sharding)
+                    self._resident = sharding, pool
+                pool = self._resident[1]
+            yield chunk(0, pool, batches)
             return
 
         rows_per_step = len(np.unique(batches.reshape(lanes, -1), axis=0)) * size

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -101,8 +102,14 @@ class Sweep:
         self._work_left = {node: self.work(node) for node in mine + fits}
         self._waiting = Counter(note for node in pending for note in ancestry(node))
         total = sum(self._work_left.values())
-        self._report = lambda: on_progress(total - sum(self._work_left.values()), total)
-        self._report()
+        reporting = threading.Lock()
+
+        def report() -> None:
+            with reporting:
+                on_progress(total - sum(self._work_left.values()), total)
+
+        self._report = report
+        report()
 
         for node in filter(self._problem.is_given, mine):
             self._fit(node)
@@ -341,8 +348,9 @@ def _explaining_memory() -> Iterator[None]:
         if not is_out_of_memory(error):
             raise
         raise InputError(
-            "One training does not fit the device's memory. Try `recompute=True` or a smaller "
-            "`memory_gb=`, which keep what has finished, or `precision=bfloat16` with a new `out=`."
+            "Training does not fit the device's memory. Try `recompute=True`, `lanes=1` or a "
+            "smaller `memory_gb=`, which keep what has finished, or `precision=bfloat16` with a "
+            "new `out=`."
         ) from error
 
 

@@ -58,6 +58,15 @@ def shuffled(lane: Lane, epoch: int, utterances: int) -> np.ndarray:
     )
 
 
+def _paced(results: Iterator[Tree]) -> list[Tree]:
+    """Collects results, waiting for each before the next but one: queued pools take memory."""
+    collected: list[Tree] = []
+    for result in results:
+        jax.block_until_ready(collected[-1:])
+        collected.append(result)
+    return collected
+
+
 def _rows(chunks: list[Scored], lanes: int) -> list[Scored]:
     def rows(lane: list[Scored]) -> Scored:
         real = np.concatenate([chunk.labels for chunk in lane]) != PADDING
@@ -75,19 +84,11 @@ class Runner:
     stopped: threading.Event = dataclasses.field(default_factory=threading.Event)
 
     def _call(self, function: LaneFunction, own: Tree, common: Tree) -> Tree:
+        if self.stopped.is_set():
+            raise CancelledError
         # Threads would each compile a new program. A compiled one returns before its work is done.
         with _CALLING[function]:
             return self.layout.program(function)(own, common)
-
-    def _paced(self, results: Iterator[Tree]) -> list[Tree]:
-        """Collects results, waiting for each before the next but one: queued pools take memory."""
-        collected: list[Tree] = []
-        for result in results:
-            jax.block_until_ready(collected[-1:])
-            if self.stopped.is_set():
-                raise CancelledError
-            collected.append(result)
-        return collected
 
     def stack(self, lanes: Sequence[Lane]) -> Lane:
         """Joins lanes of one shape on the devices."""
@@ -101,7 +102,7 @@ class Runner:
         batches = into_batches(np.arange(len(feed.split)), batch_size)
         batches = np.broadcast_to(batches, (self.layout.width, *batches.shape))
         program, state = partial(self._call, score_batches), state._replace(notes={})
-        return self._paced(
+        return _paced(
             program((strategy, state, chunk.positions), (self.network, chunk.pool, chunk.count))
             for chunk in feed.chunks(batches, self.layout.everywhere, batch_size)
         )
@@ -142,7 +143,7 @@ class Runner:
                     progress, terms = self._call(train_batches, own, common)
                     yield terms
 
-        terms = self._paced(sums())
+        terms = _paced(sums())
         return progress, terms
 
     def train_task(
@@ -184,7 +185,9 @@ class Runner:
             own = (stacked.schedule, progress.moving, best, scored)
             best, figures = self._call(keep_best, own, np.int32(epoch))
             figures, sums, chosen = jax.device_get((figures, sums, best.epoch))
-            of_best |= {n: x for n, x in enumerate(_rows(scored, len(lanes))) if chosen[n] == epoch}
+            if (chosen == epoch).any():
+                each = enumerate(_rows(scored, len(lanes)))
+                of_best |= {index: rows for index, rows in each if chosen[index] == epoch}
             figures |= {name: sum(chunk[name] for chunk in sums) / steps for name in sums[0]}
             for index, history in enumerate(histories):
                 history.append({name: float(values[index]) for name, values in figures.items()})

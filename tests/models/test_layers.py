@@ -173,7 +173,7 @@ def test_inference_matches_the_textbook(cases, case):
 
 
 @pytest.mark.parametrize("cells", [1, 2, 6])
-def test_winograd_tiles_that_overlap_count_each_pixel_once(monkeypatch, cells):
+def test_a_kernels_cotangent_is_the_same_in_tiles_of_any_size(monkeypatch, cells):
     module, shape = CASES["residual"]
     monkeypatch.setattr(winograd, "TILE_BYTES", cells * 4 * 24 * shape[0] * 6)
     check(module, *example(module, shape))

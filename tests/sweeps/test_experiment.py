@@ -82,6 +82,7 @@ def test_a_result_does_not_depend_on_what_else_is_trained(study, small):
     )
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU's lanes are threads")
 def test_trainings_side_by_side_give_the_same_bits_as_in_turn(study, tmp_path, monkeypatch):
     threads, train_task = set(), Runner.train_task
 
@@ -92,8 +93,7 @@ def test_trainings_side_by_side_give_the_same_bits_as_in_turn(study, tmp_path, m
     monkeypatch.setattr(Runner, "train_task", noting_the_thread)
     run(STUDY, tmp_path / "in turn", hardware=Hardware(lanes=1))
     assert threads == {threading.current_thread()}
-    monkeypatch.setattr(Hardware, "side_by_side", lambda *_: 3)
-    run(STUDY, tmp_path / "side by side")
+    run(STUDY, tmp_path / "side by side", hardware=Hardware(lanes=3))
     assert len(threads) > 2
     assert contents(tmp_path / "side by side") == contents(tmp_path / "in turn")
 
@@ -225,7 +225,7 @@ def test_bases_are_dropped_when_unneeded_and_kept_on_request(study, small, tmp_p
 
 def test_a_diverged_lane_is_reported_and_its_neighbour_is_unharmed(small, tmp_path):
     experiment = dataclasses.replace(SMALL, methods="gpm,gpm(learning_rate=1e38)")
-    both = run(experiment, tmp_path, hardware=Hardware(lanes=2))
+    both = run(experiment, tmp_path, hardware=Hardware(lanes=2, vectorise=False))
     failures = pd.read_csv(tmp_path / "failures.csv", dtype=str)
     assert failures[["method", "prefix"]].to_numpy().tolist() == [["gpm(learning_rate=1e38)", "1"]]
     pd.testing.assert_frame_equal(both.results, small.results)
@@ -242,7 +242,9 @@ def test_out_of_memory_goes_on_with_fewer_lanes(study, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Runner, "train_task", with_little_memory)
     found = run(
-        Experiment(toy(), "naive", "1", 5, references=False), tmp_path, hardware=Hardware(lanes=4)
+        Experiment(toy(), "naive", "1", 5, references=False),
+        tmp_path,
+        hardware=Hardware(lanes=4, vectorise=False),
     )
     assert widths == [3, 1, 1, 1, 1, 1]
     assert found.scores("naive", "1", 1).equals(study.scores("naive", "1", 1))

@@ -72,7 +72,7 @@ def test_directions_do_not_count_against_the_hosts_memory(task, monkeypatch):
 
 
 def test_a_call_just_short_of_a_compiled_width_is_padded_to_it(task):
-    calls = Calls(Hardware(lanes=16, split_batches=False), tree_bytes, 0)
+    calls = Calls(Hardware(lanes=16, vectorise=False, split_batches=False), tree_bytes, 0)
     widths = [calls.layout(readies(task, [2]) * count).width for count in (16, 15, 8)]
     assert widths == [16, 16, 8]
 

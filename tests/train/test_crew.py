@@ -1,5 +1,7 @@
 import threading
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from cljax.train import devices
@@ -38,16 +40,27 @@ def test_one_failure_is_raised_and_stops_the_others():
     assert stopped == [True]
 
 
+def test_an_interrupt_does_not_wait_for_work_in_flight():
+    release, ended = threading.Event(), []
+    with pytest.raises(KeyboardInterrupt), Crew() as crew:
+        crew.start(lambda: ended.append(release.wait(timeout=60)), print, most=2)
+        raise KeyboardInterrupt
+    assert crew.stopped.is_set() and not ended
+    release.set()
+
+
 @pytest.mark.parametrize(
     ("hardware", "lane_gb", "expected"),
     [
         (Hardware(memory_gb=100), 0.1, 4),
-        (Hardware(memory_gb=100), 2.5, 2),
+        (Hardware(), 2.5, 2),
+        (Hardware(lanes=3), 0.1, 3),
         (Hardware(memory_gb=1), 2.5, 1),
         (Hardware(lanes=1), 0.1, 1),
     ],
 )
 def test_cores_and_memory_bound_the_threads(monkeypatch, hardware, lane_gb, expected):
     monkeypatch.setattr(devices, "on_cpu", lambda: True)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=100e9))
     monkeypatch.setattr(devices, "usable_cores", lambda: 4)
     assert hardware.side_by_side(lambda: lane_gb * 1e9) == expected

@@ -124,5 +124,5 @@ def test_lanes_are_sized_to_memory():
     lane_bytes = runner.lane_bytes(task.lane(task.untrained), np.zeros(6, "f"))
     assert lane_bytes > 4 * 4 * optax.tree.size(task.untrained.params)
     for memory, expected in ((0.1, 1), (10.5, 6), (1000, 16)):
-        hardware = Hardware(lanes=16, memory_gb=memory * lane_bytes / 1e9)
+        hardware = Hardware(lanes=16, vectorise=False, memory_gb=memory * lane_bytes / 1e9)
         assert hardware.lanes_per_device(lambda: lane_bytes, 0) == expected
