@@ -96,6 +96,7 @@ def test_gradient_through_a_prefix_chosen_from_queries_matches_finite_difference
     assert (loss(rows)[1] * step).sum() == pytest.approx(float(difference), rel=1e-2)
 
 
+@pytest.mark.slow
 def test_lanes_recomputation_and_bfloat16_agree_with_the_plain_gradient():
     config, weights = tiny()
     plain = jax.jit(token_gradient(config))
@@ -109,6 +110,7 @@ def test_lanes_recomputation_and_bfloat16_agree_with_the_plain_gradient():
 
 
 @pytest.mark.parametrize("family", ["xls-r", "wav2vec2", "wavlm", "w2v-bert"])
+@pytest.mark.slow
 def test_an_accelerators_16_bit_activations_change_the_gradient_little(monkeypatch, family):
     config, weights = tiny(family)
     expected = jax.jit(token_gradient(config))(TOKENS, weights)
@@ -118,6 +120,7 @@ def test_an_accelerators_16_bit_activations_change_the_gradient_little(monkeypat
 
 
 @pytest.mark.parametrize("prefix", [None, [PrefixSegment(0, normal(2, 2, 4, 16))]])
+@pytest.mark.slow
 def test_fused_attention_gets_the_same_problem(monkeypatch, prefix):
     config, weights = tiny()
     tokens, asked, stock = TOKENS[:, :, :2], [], jax.nn.dot_product_attention
@@ -162,6 +165,7 @@ def test_attention_that_goes_to_cudnn_can_be_exported_for_any_platform(monkeypat
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.slow
 def test_backward_pass_keeps_no_copy_of_the_weights(dtype):
     config, weights = tiny(num_hidden_layers=16, hidden_size=256, intermediate_size=512)
     weights = cast_weights(weights, dtype)

@@ -20,6 +20,7 @@ UPDATES = {
 
 
 @pytest.mark.parametrize("family", ["wav2vec2", "wavlm", "w2v-bert"])
+@pytest.mark.slow
 def test_updates_act_as_if_added_to_the_kernels(family):
     backbone = random_backbone(tiny_config(family), jax.random.key(0))
 

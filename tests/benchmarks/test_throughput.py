@@ -72,6 +72,7 @@ class Linear(nn.Module):
         return Output(nn.Dense(2)(waveforms[:, 0, :50]), {}, {})
 
 
+@pytest.mark.slow
 def test_bench_prints_rates_and_the_hours_that_follow_from_them(capsys, monkeypatch):
     monkeypatch.setattr(malrad, "MAlrad", lambda *_: Linear())
     main(["bench", "--lanes", "2"])

@@ -78,6 +78,7 @@ def test_the_full_size_model_runs_all_four_methods_on_real_input(remasc, tmp_pat
     assert len(pd.read_csv(tmp_path / "report" / "sequences.csv").dropna()) == 4
 
 
+@pytest.mark.slow
 def test_the_published_recipe_runs_and_says_what_it_saw(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     arguments = "--method naive --orderings 1-2 --seeds 1 --epochs 1 --recipe published"

@@ -158,6 +158,7 @@ def test_drawn_rooms_are_distinct_extend_and_have_room_for_sources(seed, count):
         assert ((position_m > 0) & (position_m < room.size_m)).all()
 
 
+@pytest.mark.slow
 def test_command_simulates_ten_environments_in_their_order(tmp_path):
     sizes = "--core-utterances 8 --eval-utterances 2 --talkers 3 --clip-seconds 0.1 --spots 1"
     more = "--environment-count 10 --device 1 --sample-rate-hz 16000"

@@ -19,6 +19,7 @@ def preset():
     return table, np.stack([soundfile.read(path)[0] for path in table["path"]])
 
 
+@pytest.mark.slow
 def test_preset_is_labelled_balanced_and_built_once(preset, monkeypatch, tmp_path):
     table, clips = preset
     assert clips.shape == (4 * (64 + 32 + 48), 16_000)

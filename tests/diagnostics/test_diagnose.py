@@ -76,6 +76,7 @@ def logits(params, batch_stats, rows):
     return toy().system.model.apply(variables, PROBLEM.source.array[rows], train=False).logits
 
 
+@pytest.mark.slow
 def test_the_four_pairings_match_a_direct_calculation(run, tables):
     new, found = run.state("naive", "2-1-3"), []
     for prefix in ("2", "2-1"):
@@ -163,6 +164,7 @@ def test_inference_bytes_hold_frozen_beamformers_but_no_anchor(run, tables):
     assert size(both) == size(plain) + 2 * beamformer + shared
 
 
+@pytest.mark.slow
 def test_time_is_relative_to_a_plain_detector_and_includes_the_backbone(tmp_path, monkeypatch):
     """On a clock that counts calls: the backbone's cost 1 a batch, and the method's 4 in all."""
     toy_system = toy_speech().system
@@ -229,6 +231,7 @@ def test_other_data_and_an_empty_bound_are_refused(run, sweep):
         sweep(run.folder, diagnose=True, diagnose_sequences=0)
 
 
+@pytest.mark.slow
 def test_closed_form_methods_have_costs_alone(copy):
     experiment = dataclasses.replace(ONE, methods="routed,analytic(units=16)")
     run_experiment(experiment, copy.folder)

@@ -84,6 +84,7 @@ def run_page(page):
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
+@pytest.mark.slow
 def test_a_pages_examples_run_in_order(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with plugins_of(PAGES[name]):

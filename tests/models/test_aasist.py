@@ -85,6 +85,7 @@ def test_as_many_values_face_each_dropout_rate_as_in_pytorch():
     assert set(ours) == {0.2, 0.3, 0.5}
 
 
+@pytest.mark.slow
 def test_lanes_learn_in_bfloat16_with_dropout_inside_a_loop():
     model, rng = Aasist(TINY, Compute(precision="bfloat16")), np.random.default_rng(0)
     labels = np.arange(32) % 2

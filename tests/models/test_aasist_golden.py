@@ -112,10 +112,12 @@ def test_short_clip_with_a_frame_left_over(variables, golden, torch_pass):
     assert_close(infer(Aasist(), variables, golden["features"][:, :49]), expected, 2e-5)
 
 
+@pytest.mark.slow
 def test_training_logits(training_pass, golden):
     assert_close(training_pass["logits"], golden["train_logits"], 5e-5)
 
 
+@pytest.mark.slow
 def test_every_gradient(training_pass, weights, gradients):
     expected = flat(variables_from_torch(weights | gradients)["params"])
     used = [path for path in expected if not is_unused(path)]
@@ -131,6 +133,7 @@ def test_pytorch_baseline(torch_pass, golden, gradients):
     assert_same_gradients(torch_pass["grads"], gradients)
 
 
+@pytest.mark.slow
 def test_running_statistics_move_as_in_pytorch(training_pass, torch_pass):
     stats = {path: value for path, value in training_pass["stats"].items() if not is_unused(path)}
     assert_close(stats, {path: torch_pass["state"][torch_name(path)] for path in stats}, 2e-5)

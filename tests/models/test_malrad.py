@@ -64,6 +64,7 @@ def test_inference_matches_golden(golden, weights_file, form):
 
 
 @pytest.mark.parametrize("form", ["product", "native"])
+@pytest.mark.slow
 def test_training_matches_golden(golden, weights_file, form):
     sizes, _, variables = read_malrad(weights_file)
 
@@ -107,6 +108,7 @@ def test_pytorch_baseline_matches_golden(golden, weights_file, channels_last):
     )
 
 
+@pytest.mark.slow
 def test_per_utterance_gradients_add_up_to_the_batchs():
     waveforms = np.random.default_rng(1).normal(size=(3, 7, 200)).astype("f")
     waveforms[1] = 0

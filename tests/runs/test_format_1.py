@@ -82,6 +82,7 @@ def test_it_makes_a_report(folder, tmp_path):
     assert sequences[["method", "ordering", "ae"]].to_numpy().tolist() == [["ewc", "1-2", 0]]
 
 
+@pytest.mark.slow
 def test_the_same_experiment_goes_on_and_extends_it(tmp_path):
     folder = shutil.copytree(STORED, tmp_path / "run")
     corpus = read_manifest(manifest(write_recordings(tmp_path, (1, 2)), tmp_path / "all.csv"))
@@ -103,6 +104,7 @@ def test_the_same_experiment_goes_on_and_extends_it(tmp_path):
     assert run.results.groupby("seed").size().tolist() == [6, 6]
 
 
+@pytest.mark.slow
 def test_an_update_keeps_its_steps_and_is_anchored_to_its_weights(folder, tmp_path):
     table, out = manifest(write_recordings(tmp_path), tmp_path / "all.csv"), tmp_path / "new"
     main(["update", str(folder), str(table), "--out", str(out)])

@@ -36,6 +36,7 @@ def test_its_tables_and_states_open(folder):
 
 
 @pytest.mark.parametrize("method", ["rfprompt", "ewc"])
+@pytest.mark.slow
 def test_its_detectors_give_the_stored_scores(method, folder, tmp_path):
     rows = write_recordings(tmp_path, (1, 2), microphones=1, samples=8000)
     listed, out = manifest(rows[rows.split == "test"], tmp_path / "test.csv"), tmp_path / "out.csv"

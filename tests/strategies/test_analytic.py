@@ -62,6 +62,7 @@ def test_a_dry_run_counts_its_fits_and_no_steps(tmp_path):
     assert (cost.trainings, cost.steps_left) == (3, 0)
 
 
+@pytest.mark.slow
 def test_it_is_not_compared_with_references_of_another_model(tmp_path):
     run_experiment(Experiment(toy(), "analytic(units=8),naive", "1-2,2-1"), tmp_path / "run")
     sequences = write_report([tmp_path / "run"], tmp_path / "report").sequences

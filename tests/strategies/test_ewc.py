@@ -43,6 +43,7 @@ def test_decay_weighs_older_tasks(decay, expected):
     assert EWC(decay=decay).recall(notes, ["w"])["fisher"]["w"] == expected
 
 
+@pytest.mark.slow
 def test_the_penalty_holds_important_parameters_near_the_anchor():
     def weighted_drift(strength):
         (_, first, note), (start, second, _) = learn_in_turn(EWC(strength=strength), 2)

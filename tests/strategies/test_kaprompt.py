@@ -49,6 +49,7 @@ def test_the_layers_fit_a_shallow_backbone(depth, general, task):
     assert (len(own.get("general", ())), len(own["prefix"])) == (general, task)
 
 
+@pytest.mark.slow
 def test_finished_slots_and_the_old_head_keep_every_bit(tasks):
     (_, first), (start, second) = tasks
     np.testing.assert_array_equal(second.memory["slot_keys"], [first.params["prompts"]["key"]])

@@ -84,6 +84,7 @@ def test_the_applied_step_is_multiplied_by_the_projector_of_all_earlier_inputs(n
 
 
 @pytest.mark.parametrize(("name", "changes"), [("owm", {}), ("rawm", {"weight": 0.0}), ("rwm", {})])
+@pytest.mark.slow
 def test_the_published_projector_takes_in_each_batch_and_edits_the_gradient(name, changes):
     _, found = published_steps(name, **changes)
     p, edited = IDENTITY, []

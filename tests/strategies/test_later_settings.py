@@ -1,4 +1,5 @@
 import chex
+import pytest
 from toy import SCHEDULE, learn_in_turn
 from toy_speech import toy_speech
 
@@ -12,6 +13,7 @@ CHANGED = (
 )
 
 
+@pytest.mark.slow
 def test_variants_that_share_a_first_task_would_train_it_alike():
     changed, other = parse_methods(
         f"{CHANGED},rfprompt(dropout=0,inherit=false)", RFPrompt.needs, SCHEDULE, {}

@@ -21,6 +21,7 @@ def on_the_toy_model(options, screen):
 
 
 @pytest.mark.parametrize("form", ["plugin", "script"])
+@pytest.mark.slow
 def test_the_pages_method_runs_by_the_pages_command(form, tmp_path, monkeypatch):
     code, command = (block for block in blocks(PAGE) if "sensitivity" in block.text)
     (words,) = statements(command.text.strip())

@@ -42,6 +42,7 @@ def test_later_tasks_train_5442_parameters_at_the_papers_size():
     assert sum(size for path, size in sizes.items() if Oiso().trains(path, 1)) == 5442
 
 
+@pytest.mark.slow
 def test_after_the_first_task_only_the_prompt_and_the_last_layer_change():
     first, second = (changed(*states) for states in two_tasks(Oiso()))
     assert second == {"prompts/leading", "output/kernel", "output/bias"}

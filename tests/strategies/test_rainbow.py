@@ -51,6 +51,7 @@ def test_the_parameter_counts_are_the_papers():
     assert optax.tree.size(own["evolution"]) == 12_247_104
 
 
+@pytest.mark.slow
 def test_the_key_reweights_the_rows_of_each_base_that_evolves(tasks):
     state = evolved(tasks[1][1], True)
     own = state.params["prompts"]
@@ -68,6 +69,7 @@ def test_the_key_reweights_the_rows_of_each_base_that_evolves(tasks):
     np.testing.assert_allclose(prefix, [term(1, 0), (term(0, 1) + term(1, 1)) / 2], atol=2e-5)
 
 
+@pytest.mark.slow
 def test_the_first_epochs_train_and_score_the_base(tasks):
     state = evolved(tasks[1][1], False)
     base = state.params["prompts"]["base"]

@@ -57,6 +57,7 @@ def test_the_loss_is_the_papers(strategy):
     assert total * (1 + beta) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_replay_remembers_a_task_that_the_next_contradicts():
     table, x = toy_data(train=64)
     second = (table["task"] == "2").to_numpy()

@@ -80,6 +80,7 @@ def test_the_signatures_of_independent_starts_are_nearly_orthogonal():
     assert abs(signature(0) @ signature(1)) < 0.15
 
 
+@pytest.mark.slow
 def test_old_experts_and_bases_keep_every_bit(tasks):
     finished = [np.asarray(experts(end)[-1]) for _, end in tasks]
     last = tasks[2][1]
@@ -166,6 +167,7 @@ def test_weight_decay_sees_the_inherited_part_only_if_asked(decay_inherited):
     chex.assert_trees_all_close(trained, expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_published_recipe_moves_wavlms_norm_ahead_of_the_layers():
     benchmark, strategy = toy_speech("wavlm-large"), RFPrompt(**PUBLISHED_METHODS["rfprompt"])
     task, (config, weights) = (

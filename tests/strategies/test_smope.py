@@ -34,6 +34,7 @@ def test_the_experts_have_307200_parameters_at_the_papers_size():
     assert prompts_at(METHOD, tiny_config())["keys"].shape == (2, 2, 25, 8)
 
 
+@pytest.mark.slow
 def test_counts_follow_the_choice_unless_published(tasks):
     state, (scores, chosen, output) = tasks[0][1], made_up_choice()
     unpenalised = (-scores).argsort(-1).argsort(-1) < 5

@@ -125,6 +125,7 @@ def test_nothing_recompiles_for_other_seeds_orderings_or_settings(tmp_path, capl
         assert "Compiling" in caplog.text
 
 
+@pytest.mark.slow
 def test_planning_memory_compiles_the_program_that_then_trains(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(devices, "usable_cores", lambda: 2)
     experiment = Experiment(toy(), "naive", "1", seeds=2, references=False)
@@ -271,6 +272,7 @@ def test_references_are_not_set_against_a_method_trained_otherwise(tmp_path):
     assert blank.to_dict() == {"naive": False, "naive(learning_rate=0.01)": True}
 
 
+@pytest.mark.slow
 def test_a_vectorised_sweep_matches_one_lane_at_a_time(study, tmp_path):
     experiment = Experiment(toy(), "gpm,tsb+ewc", "1-2-3", seeds=2, references=False)
     found = run(experiment, tmp_path, hardware=Hardware(lanes=2, vectorise=True))
@@ -279,6 +281,7 @@ def test_a_vectorised_sweep_matches_one_lane_at_a_time(study, tmp_path):
         pd.testing.assert_frame_equal(*scores, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_grid_is_vectorised_like_seeds(tmp_path, monkeypatch):
     experiment = Experiment(toy(), "ewc(strength=0|30|300),rawm(weight=0|1|2)", "1-2", 1, False)
     alone = run(experiment, tmp_path / "alone")

@@ -58,6 +58,7 @@ COPIES = {
 
 @pytest.mark.parametrize("label", [0, 1])
 @pytest.mark.parametrize("name", COPIES)
+@pytest.mark.slow
 def test_a_copy_of_real_speech_is_refused_in_any_form(real, tmp_path, name, label):
     for source in sorted(real.glob("vctk_codecs/genuine/*.wav")):
         copy = COPIES[name](tmp_path / name, soundfile.read(source)[0])

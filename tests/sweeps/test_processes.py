@@ -61,6 +61,7 @@ def expected(tmp_path_factory):
     return all_scores(folder)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_on_another_number_of_devices(tmp_path, expected):
     assert finish(start(tmp_path, 2, "16")) == (-signal.SIGKILL, STEPS)
     status, left = finish(start(tmp_path, 3))
@@ -68,6 +69,7 @@ def test_a_killed_run_resumes_on_another_number_of_devices(tmp_path, expected):
     pd.testing.assert_frame_equal(all_scores(tmp_path), expected, check_exact=True)
 
 
+@pytest.mark.slow
 def test_a_write_that_really_fails_gives_one_message_and_resumes(tmp_path, expected):
     failed = subprocess.run(
         [sys.executable, toy_host.__file__, tmp_path, "1"],
@@ -81,11 +83,13 @@ def test_a_write_that_really_fails_gives_one_message_and_resumes(tmp_path, expec
     pd.testing.assert_frame_equal(all_scores(tmp_path), expected, check_exact=True)
 
 
+@pytest.mark.slow
 def test_spare_devices_share_each_batch(tmp_path, expected):
     assert finish(start(tmp_path, 6, SPLIT_BATCHES="1")) == (0, STEPS)
     pd.testing.assert_frame_equal(all_scores(tmp_path), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_two_hosts_share_the_work_and_resume_after_one_is_killed(tmp_path, expected):
     (first_status, first_share), (second_status, second_share) = two_hosts(tmp_path, "15")
     assert second_status == -signal.SIGKILL and first_status != 0
@@ -95,6 +99,7 @@ def test_two_hosts_share_the_work_and_resume_after_one_is_killed(tmp_path, expec
     pd.testing.assert_frame_equal(all_scores(tmp_path), expected, check_exact=True)
 
 
+@pytest.mark.slow
 def test_sigterm_stops_every_host(tmp_path):
     hosts = start_two_hosts(tmp_path)
     for host in hosts:

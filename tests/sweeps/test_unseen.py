@@ -45,6 +45,7 @@ def run(home, rows):
     return train(manifest(rows, home / "all.csv"), home / "run", METHODS, "all", references=True)
 
 
+@pytest.mark.slow
 def test_an_unseen_task_changes_no_other_figure(home, rows, run):
     listed = manifest(rows[rows.task < 3], home / "two.csv")
     without = train(listed, home / "without", METHODS, "all", references=True)
@@ -88,6 +89,7 @@ def test_a_copy_of_a_training_file_in_it_is_refused(home, rows):
         train(manifest(leaky, home / "leaky.csv"), home / "leaky", "naive")
 
 
+@pytest.mark.slow
 def test_an_update_scores_it_after_the_earlier_steps_too(home, rows, run, capsys):
     method = "ewc(strength=1)"
     new = manifest(rows[rows.task == 2], home / "2.csv")

@@ -66,6 +66,7 @@ def assert_same_detector(ours, theirs):
 
 
 @pytest.mark.parametrize("method", METHODS[:2] + SLOW)
+@pytest.mark.slow
 def test_two_updates_without_old_audio_equal_training_in_one_go(method, rows, tmp_path):
     whole = train(manifest(rows, tmp_path / "all.csv"), tmp_path / "whole", method, seeds=2)
     first = manifest(rows[rows.task == 1], tmp_path / "1.csv")
@@ -89,6 +90,7 @@ def test_two_updates_without_old_audio_equal_training_in_one_go(method, rows, tm
 
 
 @pytest.mark.parametrize("listed", ["all rows", "test rows"])
+@pytest.mark.slow
 def test_with_the_old_test_sets_the_tables_are_those_of_one_go(listed, rows, tmp_path, monkeypatch):
     monkeypatch.setattr("cljax.report.folder.draw_figures", lambda *_, **__: {})
     whole = train(manifest(rows, tmp_path / "all.csv"), tmp_path / "whole", "ewc")

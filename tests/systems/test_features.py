@@ -43,6 +43,7 @@ def stored_rows(cache):
 
 
 @pytest.mark.parametrize("names", [NAMES, ("encoded",), ("features", "summary")])
+@pytest.mark.slow
 def test_cached_and_uncached_inputs_agree(load, names):
     setup = load()
     source = prepared(setup).source

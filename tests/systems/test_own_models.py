@@ -82,6 +82,7 @@ def assert_scores_updates_and_exports(run, method, home, folder):
     np.testing.assert_allclose(exported, new.detector().scores(clips), rtol=2e-2, atol=2e-2)
 
 
+@pytest.mark.slow
 def test_a_model_on_waveforms_learns_under_the_general_methods(run):
     assert run.results.query("step == 1")["method"].nunique() == 6
     losses = run.history.query("method == 'ewc(strength=10)' and prefix == 'a'")["cross_entropy"]
@@ -91,6 +92,7 @@ def test_a_model_on_waveforms_learns_under_the_general_methods(run):
     assert (run.folder / "report" / "report.html").is_file()
 
 
+@pytest.mark.slow
 def test_a_model_on_waveforms_scores_updates_and_exports(run, home, tmp_path):
     assert_scores_updates_and_exports(run, "ewc(strength=10)", home, tmp_path)
 

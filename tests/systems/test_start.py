@@ -28,6 +28,7 @@ def starting_from(state, heard):
     return dataclasses.replace(toy(table[kept].reset_index(drop=True), points[kept]), start=state)
 
 
+@pytest.mark.slow
 def test_with_its_recordings_it_is_protected_as_if_it_had_been_trained(whole, tmp_path):
     setup = starting_from(whole.state("ewc", "1"), heard=True)
     run_experiment(Experiment(setup, "ewc", "all"), tmp_path)
@@ -40,6 +41,7 @@ def test_with_its_recordings_it_is_protected_as_if_it_had_been_trained(whole, tm
     assert write_report([tmp_path], tmp_path / "report").data["sequences"]["im"].notna().all()
 
 
+@pytest.mark.slow
 def test_without_them_lwf_still_has_it_for_a_teacher(whole, tmp_path):
     setup = starting_from(whole.state("lwf", "1"), heard=False)
     run_experiment(Experiment(setup, "lwf,lwf(weight=2),naive"), tmp_path)

@@ -42,6 +42,7 @@ def readies(task, ranks):
     return [Ready(Node("gpm", ("1",), seed), lane, None) for seed, lane in enumerate(lanes)]
 
 
+@pytest.mark.slow
 def test_lanes_of_different_ranks_train_together_as_they_do_alone(task):
     states = [protecting(task, rank) for rank in (40, 3)]
     together = train([task] * 2, states, WIDE)
@@ -116,6 +117,7 @@ def test_passes_run_as_lanes_and_give_each_its_own_results(monkeypatch, pool_row
     chex.assert_trees_all_close(found, alone, atol=2e-2)
 
 
+@pytest.mark.slow
 def test_a_wide_sweep_reads_and_notes_once_and_mostly_while_it_trains(tmp_path, monkeypatch):
     benchmark = toy(schedule=dataclasses.replace(SCHEDULE, epochs=1))
     experiment = Experiment(benchmark, "gpm", "all", seeds=2, references=False)

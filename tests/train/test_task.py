@@ -27,6 +27,7 @@ def train_seeds(seeds, hardware=Hardware(), strategy=Strategy(), **settings):  #
     return train(tasks, [task.untrained for task in tasks], hardware)
 
 
+@pytest.mark.slow
 def test_five_optimiser_steps_match_pytorch(shared_data):
     golden = load_file(shared_data / "golden" / "malrad_expected.safetensors")
     detector = Detector.from_torch(shared_data / "golden" / "malrad_weights.safetensors")
@@ -70,6 +71,7 @@ def test_ties_can_go_to_the_lowest_loss():
 
 
 @pytest.mark.parametrize("vectorise", [True, False])
+@pytest.mark.slow
 def test_a_lane_matches_its_seed_run_alone(vectorise):
     together = train_seeds([0, 1, 2], Hardware(vectorise=vectorise), epochs=1)
     for seed, lane in enumerate(together):
@@ -78,6 +80,7 @@ def test_a_lane_matches_its_seed_run_alone(vectorise):
 
 
 @pytest.mark.parametrize("drop_last", [True, False])
+@pytest.mark.slow
 def test_streaming_gives_the_bits_of_a_resident_pool(drop_last):
     streamed, resident = (
         train_seeds([0, 1], pool_rows=rows, batch_size=6, drop_last=drop_last) for rows in (6, 24)
