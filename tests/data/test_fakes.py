@@ -36,6 +36,7 @@ def test_preset_is_labelled_balanced_and_built_once(preset, monkeypatch, tmp_pat
     assert first.table.groupby("task")["dataset"].nunique().max() == 1
 
 
+@pytest.mark.slow
 def test_level_and_silence_do_not_give_the_label_away(preset):
     table, clips = preset
     energies = np.square(clips).reshape(len(clips), -1, 320).mean(axis=2)

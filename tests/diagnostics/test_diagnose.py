@@ -90,6 +90,7 @@ def test_the_four_pairings_match_a_direct_calculation(run, tables):
     assert means[0] != means[3]
 
 
+@pytest.mark.slow
 def test_a_tasks_own_beamformer_keeps_its_statistics(tables):
     """The toy model's only batch norm is in its beamformer."""
     _, both_old, new_statistics, old_statistics, both_new, *_ = tables["batch_norm_drift"].loc[
@@ -98,6 +99,7 @@ def test_a_tasks_own_beamformer_keeps_its_statistics(tables):
     assert (both_old, both_new) == (new_statistics, old_statistics)
 
 
+@pytest.mark.slow
 def test_cosines_match_plain_autodiff(run, tables):
     state = run.state("naive", "2-1-3")
 
@@ -136,6 +138,7 @@ def test_the_sample_is_bounded_balanced_and_split_in_two():
         assert np.bincount(table["label"][rows]).tolist() == [64, 64]
 
 
+@pytest.mark.slow
 def test_ranks_are_the_true_ones_although_the_notes_were_dropped(run, tables, copy):
     assert not list(run.folder.glob(f"notes/gpm/{run.config['orderings'][1]}/*"))
     run_experiment(TWO, copy.folder, keeping=Keeping(all_notes=True))
@@ -150,6 +153,7 @@ def test_ranks_are_the_true_ones_although_the_notes_were_dropped(run, tables, co
     assert unpadded_bytes == size(notes) and ranks.iloc[:, 3].max() < 64
 
 
+@pytest.mark.slow
 def test_inference_bytes_hold_frozen_beamformers_but_no_anchor(run, tables):
     plain, both = run.state("naive", "2-1-3"), run.state("tsb+ewc", "2-1-3")
     beamformer = size([plain.params["beamformer"], plain.batch_stats["beamformer"]])

@@ -64,6 +64,7 @@ def test_finished_slots_and_the_old_head_keep_every_bit(tasks):
 
 
 @pytest.mark.parametrize("first_fakes", [0, 1])
+@pytest.mark.slow
 def test_a_slot_starts_as_the_one_nearest_to_the_fakes(tasks, first_fakes):
     task, state = task_for(METHOD, 2), tasks[1][1]
     fakes = task.read(np.flatnonzero(task.labels))["summary"]
@@ -75,6 +76,7 @@ def test_a_slot_starts_as_the_one_nearest_to_the_fakes(tasks, first_fakes):
 
 
 @pytest.mark.parametrize(("method", "classes"), [(METHOD, [1]), (PUBLISHED, [0, 1])])
+@pytest.mark.slow
 def test_both_losses_follow_their_definitions(tasks, third, method, classes):
     batch, own, old, seen = batch_for(METHOD), third.params["prompts"], tasks[1][1], {}
     logits = np.random.default_rng(0).normal(size=(8, 2))

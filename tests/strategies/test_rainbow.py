@@ -83,6 +83,7 @@ def test_the_first_epochs_train_and_score_the_base(tasks):
     assert not np.allclose(own_prefix(METHOD, state, late), whole, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_resting_networks_get_no_decay_and_then_a_first_step_of_adam(tasks):
     task, state = task_for(METHOD), tasks[0][0]
     lane = task.lane(state)
@@ -99,6 +100,7 @@ def test_resting_networks_get_no_decay_and_then_a_first_step_of_adam(tasks):
     assert combine([EWC(), METHOD]).first_epoch(path) == 1
 
 
+@pytest.mark.slow
 def test_finished_slots_keep_every_bit(tasks):
     (_, first), (start, second) = tasks
     own = first.params["prompts"]
@@ -110,6 +112,7 @@ def test_finished_slots_keep_every_bit(tasks):
     assert not np.allclose(second.params["prompts"]["base"], start.params["prompts"]["base"])
 
 
+@pytest.mark.slow
 def test_training_turns_each_key_to_its_tasks_fakes(tasks):
     for index, (_, end) in enumerate(tasks):
         task = task_for(METHOD, index)
@@ -117,6 +120,7 @@ def test_training_turns_each_key_to_its_tasks_fakes(tasks):
         assert unit(fakes) @ unit(end.params["prompts"]["key"]) > 0.8
 
 
+@pytest.mark.slow
 def test_genuine_speech_does_not_move_the_key(tasks):
     state, batch = tasks[1][1], batch_for(METHOD)
     fakes = batch.inputs["summary"][batch.labels == 1]

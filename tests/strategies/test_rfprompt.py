@@ -92,6 +92,7 @@ def test_old_experts_and_bases_keep_every_bit(tasks):
         assert not np.allclose(experts(start)[-1], experts(end)[-1])
 
 
+@pytest.mark.slow
 def test_an_expert_starts_from_the_nearest_one_with_a_small_orthogonal_residual(tasks):
     start, task = tasks[2][0], task_for(METHOD, 2)
     earlier, residual = start.memory["experts"], start.params["prompts"]["residual"]
@@ -104,6 +105,7 @@ def test_an_expert_starts_from_the_nearest_one_with_a_small_orthogonal_residual(
     assert max(loss_terms(METHOD, start).values()) < 1e-6
 
 
+@pytest.mark.slow
 def test_the_token_count_is_fixed_and_routing_follows_the_query(tasks):
     for _, state in tasks:
         tokens, routing, query = injected(METHOD, state)
@@ -119,6 +121,7 @@ def test_the_token_count_is_fixed_and_routing_follows_the_query(tasks):
     )
 
 
+@pytest.mark.slow
 def test_training_drops_a_tenth_of_the_tokens_entries(tasks):
     state = tasks[0][1]
     dropped, whole = (
@@ -129,6 +132,7 @@ def test_training_drops_a_tenth_of_the_tokens_entries(tasks):
 
 
 @pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.slow
 def test_both_losses_follow_their_definitions(tasks, layers):
     state = tasks[2][1]
     *old, new = np.asarray(experts(state), np.float64) - state.memory["bases"]
@@ -143,6 +147,7 @@ def test_both_losses_follow_their_definitions(tasks, layers):
     assert terms["real_drift"] == pytest.approx(np.mean(1 - cosines[:layers]), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_distillation_moves_only_the_real_prompt(tasks):
     strategy = dataclasses.replace(METHOD, hold_real_by="distillation", distil_without_dropout=True)
     task_for(strategy)  # Made here, since it cannot be made under jit.

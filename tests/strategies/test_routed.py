@@ -35,6 +35,7 @@ def run(tmp_path_factory):
     return cljax.load_run(folder)
 
 
+@pytest.mark.slow
 def test_each_task_is_scored_by_the_snapshot_that_had_just_learned_it(run):
     final = run.scores("routed", "2-1-3")
     lines = run.state("routed", "2-1-3").memory["calibration"]
@@ -46,6 +47,7 @@ def test_each_task_is_scored_by_the_snapshot_that_had_just_learned_it(run):
         np.testing.assert_allclose(final["score"][own], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_it_trains_nothing_that_naive_has_trained(run, tmp_path, monkeypatch):
     run_experiment(Experiment(rooms(), "naive", "2-1-3", references=False), tmp_path)
     monkeypatch.delattr(Runner, "train_task")
@@ -54,6 +56,7 @@ def test_it_trains_nothing_that_naive_has_trained(run, tmp_path, monkeypatch):
     chex.assert_trees_all_equal(*(x.state("routed", "2-1-3") for x in (later, run)))
 
 
+@pytest.mark.slow
 def test_experts_are_those_of_the_method_it_is_combined_with(run, tmp_path):
     run_experiment(Experiment(rooms(), "ewc", "2-1-3", references=False), tmp_path)
     protected = cljax.load_run(tmp_path).state("ewc", "2-1-3")
@@ -64,6 +67,7 @@ def test_experts_are_those_of_the_method_it_is_combined_with(run, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_later_expert_holds_only_the_part_that_trained(run):
     state = run.state("adapt(part=output)+routed", "2-1-3")
     first, second, _ = state.memory["experts"]
@@ -86,6 +90,7 @@ def test_state_does_not_grow_with_the_utterances():
     chex.assert_trees_all_equal_shapes(fitted(16), fitted(160))
 
 
+@pytest.mark.slow
 def test_the_accelerators_form_gives_the_same_scores(run, monkeypatch):
     benchmark, state = rooms(), run.state("routed", "2-1-3")
     network, points = benchmark.problem().network, benchmark.system.points[::9]

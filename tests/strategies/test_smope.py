@@ -43,6 +43,7 @@ def test_counts_follow_the_choice_unless_published(tasks):
         np.testing.assert_array_equal(counts, state.running["expert_counts"] + added.sum(1))
 
 
+@pytest.mark.slow
 def test_counts_are_never_reset_and_old_keys_keep_every_bit(tasks):
     (_, first), (start, second) = tasks
     np.testing.assert_array_equal(start.running["expert_counts"], first.running["expert_counts"])
@@ -52,6 +53,7 @@ def test_counts_are_never_reset_and_old_keys_keep_every_bit(tasks):
     assert not np.allclose(second.params["prompts"]["keys"], first.params["prompts"]["keys"])
 
 
+@pytest.mark.slow
 def test_an_expert_is_flagged_for_good_at_the_mean_of_the_used_ones(tasks):
     task = task_for(METHOD, 1)
     state = METHOD.start_task(with_counts(tasks[0][1], [[[0, 0, 2, 4, 6]]]), task)

@@ -106,6 +106,7 @@ def test_a_model_on_frames_can_also_be_prompted(home, tmp_path):
     assert_scores_updates_and_exports(run, "singleprompt", home, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_sizes_when_the_defaults_change(run, monkeypatch):
     clip, module = voice(900).T[None], SYSTEMS["bands"].small.model
     before = run.detector().scores(clip)
@@ -114,6 +115,7 @@ def test_a_run_keeps_its_sizes_when_the_defaults_change(run, monkeypatch):
     assert run.detector().scores(clip) == before
 
 
+@pytest.mark.slow
 def test_weights_that_no_longer_fit_the_code_are_refused(run, monkeypatch):
     class Renamed(type(SYSTEMS["bands"].small.model)):
         @nn.compact
@@ -169,6 +171,7 @@ def test_a_plugin_that_cannot_be_loaded_is_named(name, cause, tmp_path, monkeypa
         cljax.load_plugins(name)
 
 
+@pytest.mark.slow
 def test_a_file_without_speech_keeps_its_row_and_metrics_counts_it(run, tmp_path, capsys):
     noise = np.random.default_rng(0).normal(0, 0.1, 16_000)
     for name, sound in {"a": voice(900), "b": voice(901, muffled=True), "c": noise}.items():
